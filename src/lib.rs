@@ -1,0 +1,31 @@
+//! The environment doctor and build-configuration CLI for KTransformers.
+//!
+//! The interface is the command line. docs/architecture.md describes the modules.
+
+mod arch;
+mod bench;
+mod build;
+mod buildenv;
+mod catalog;
+mod checks;
+mod cli;
+mod cuda;
+mod cure;
+mod formats;
+mod kernels;
+mod knowledge;
+mod logs;
+mod process;
+mod report;
+mod request;
+mod smoke;
+mod suggest;
+mod survey;
+mod words;
+
+use std::process::ExitCode;
+
+/// Runs `kt` with the arguments of this process, and returns its exit status.
+pub fn main() -> ExitCode {
+    cli::main()
+}

@@ -1,0 +1,1 @@
+pub const PAGES: &[crate::report::Page] = &[];

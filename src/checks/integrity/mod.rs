@@ -1,0 +1,3 @@
+use super::Group;
+
+pub const GROUP: Group = Group { checks: &[], describe: |_, _| {} };

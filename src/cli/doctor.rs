@@ -1,0 +1,74 @@
+use anyhow::Result;
+
+use super::flags;
+use super::output::Output;
+use crate::report::{Report, Status};
+use crate::request::Request;
+use crate::survey::{self, Snapshot};
+use crate::{checks, cure};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    python: flags::Python,
+    #[command(flatten)]
+    arch: flags::Arch,
+    #[command(flatten)]
+    examination: flags::Examination,
+    #[command(flatten)]
+    model: flags::Model,
+    #[command(flatten)]
+    launch: flags::Launch,
+    /// Show one plan that mends the Python environment, ask, and apply it
+    #[arg(long, conflicts_with = "from")]
+    fix: bool,
+    /// Apply the plan without asking
+    #[arg(short, long, requires = "fix")]
+    yes: bool,
+    #[command(flatten)]
+    saved: flags::Saved,
+    #[command(flatten)]
+    strictness: flags::Strictness,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    config: flags::Config,
+}
+
+pub fn run(args: &Args) -> Result<Status> {
+    let request = flags::resolve(&[
+        &args.config,
+        &args.python,
+        &args.arch,
+        &args.examination,
+        &args.model,
+        &args.launch,
+        &args.saved,
+        &args.strictness,
+    ])?;
+    let (snapshot, report) = examine("doctor", &request)?;
+    let mut verdict = report.conclude(&request.policy);
+    if args.fix {
+        let mut again = || Ok(examine("doctor", &request)?.1.conclude(&request.policy));
+        verdict = cure::apply(&snapshot, verdict, args.yes, &mut again)?;
+    }
+    args.output.emit(&verdict)
+}
+
+/// The whole snapshot that a request means: this machine's, or the one saved in `--from`.
+pub fn snapshot(request: &Request) -> Result<Snapshot> {
+    let Some(path) = &request.from else { return survey::everything(request) };
+    let mut snapshot: Snapshot =
+        serde_json::from_str(&crate::formats::text::read(path, 16 << 20)?)?;
+    snapshot.intent = request.intent.over(snapshot.intent);
+    snapshot.vars.extend(survey::launch::preamble(request)?.vars);
+    survey::add_workload(&mut snapshot, request)?;
+    Ok(snapshot)
+}
+
+pub fn examine(command: &'static str, request: &Request) -> Result<(Snapshot, Report)> {
+    let snapshot = snapshot(request)?;
+    let mut report = Report::new(command, snapshot.platform());
+    checks::judge(&snapshot, &mut report);
+    Ok((snapshot, report))
+}

@@ -1,0 +1,2 @@
+pub const PAGES: &[crate::report::Page] = &[];
+pub const WORKERS: &[crate::process::worker::Worker] = &[];
