@@ -31,6 +31,7 @@ def main() -> None:
         "user_site": site.getusersitepackages() if site.ENABLE_USER_SITE else None,
         "include": include_folder(),
         "extension_suffixes": EXTENSION_SUFFIXES,
+        "builtin_modules": sys.builtin_module_names,
         "has_pip": PathFinder.find_spec("pip") is not None,
         "externally_managed": externally_managed(),
     }

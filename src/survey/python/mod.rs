@@ -42,6 +42,9 @@ pub struct Python {
     /// Where Python.h belongs.
     pub include: String,
     pub extension_suffixes: Vec<String>,
+    /// The modules that are compiled into the interpreter.
+    #[serde(skip_serializing)]
+    pub builtin_modules: Vec<String>,
     pub has_pip: bool,
     /// The distribution's own Python, which installers refuse to change (PEP 668).
     pub externally_managed: bool,

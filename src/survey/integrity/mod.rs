@@ -1,0 +1,1 @@
+//! Whether the installed packages are whole.
