@@ -18,7 +18,10 @@ pub enum Damage {
     /// The small text file that Git leaves in place of the weights when Git LFS has not run.
     LfsPointer,
     /// The file ends early. `expected` is a lower bound if it ends inside the header.
-    Truncated { expected: u64, found: u64 },
+    Truncated {
+        expected: u64,
+        found: u64,
+    },
     /// The header is larger than any real model's.
     PastLimit(String),
     Malformed(String),
@@ -60,9 +63,7 @@ impl From<io::Error> for Damage {
 pub fn refuse_impostor(reader: &mut impl BufRead) -> Result<(), Damage> {
     let start = reader.fill_buf()?;
     let begins = |text: &str| {
-        start
-            .get(..text.len())
-            .is_some_and(|bytes| bytes.eq_ignore_ascii_case(text.as_bytes()))
+        start.get(..text.len()).is_some_and(|bytes| bytes.eq_ignore_ascii_case(text.as_bytes()))
     };
     if begins("version https://git-lfs") {
         Err(Damage::LfsPointer)

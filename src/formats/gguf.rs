@@ -97,11 +97,7 @@ pub struct Header {
 /// Reads the header and checks that every tensor lies within `file_bytes`. No weights are read.
 pub fn read_header(mut reader: impl BufRead, file_bytes: u64) -> Result<Header, Damage> {
     refuse_impostor(&mut reader)?;
-    let mut input = Input {
-        reader,
-        position: 0,
-        file_bytes,
-    };
+    let mut input = Input { reader, position: 0, file_bytes };
     if input.array()? != *b"GGUF" {
         return Err(Damage::malformed("it does not begin with GGUF"));
     }
@@ -136,7 +132,8 @@ fn place(header: &mut Header, header_bytes: u64, file_bytes: u64) -> Result<(), 
     let mut next_offset = file_bytes;
     let mut expected = 0;
     for tensor in header.tensors.iter_mut().rev() {
-        let impossible = || Damage::Malformed(format!("{:.200} has an impossible size", tensor.name));
+        let impossible =
+            || Damage::Malformed(format!("{:.200} has an impossible size", tensor.name));
         let offset = tensor.offset.checked_add(data_start).ok_or_else(impossible)?;
         let bytes = match tensor.ggml_type.block() {
             Some((block_values, block_bytes)) => tensor
@@ -156,10 +153,7 @@ fn place(header: &mut Header, header_bytes: u64, file_bytes: u64) -> Result<(), 
         (tensor.offset, tensor.bytes, next_offset) = (offset, bytes, offset);
     }
     if expected > file_bytes {
-        return Err(Damage::Truncated {
-            expected,
-            found: file_bytes,
-        });
+        return Err(Damage::Truncated { expected, found: file_bytes });
     }
     Ok(())
 }
@@ -188,10 +182,7 @@ impl<R: BufRead> Input<R> {
             )));
         }
         if self.position > self.file_bytes {
-            return Err(Damage::Truncated {
-                expected: self.position,
-                found: self.file_bytes,
-            });
+            return Err(Damage::Truncated { expected: self.position, found: self.file_bytes });
         }
         Ok(self.reader.by_ref().take(bytes))
     }
@@ -265,9 +256,9 @@ impl<R: BufRead> Input<R> {
                 let length = self.u64()?;
                 self.skip_bytes(length)
             }),
-            Kind::Array if depth == MAX_ARRAY_DEPTH => Err(Damage::PastLimit(format!(
-                "its arrays nest deeper than {MAX_ARRAY_DEPTH}"
-            ))),
+            Kind::Array if depth == MAX_ARRAY_DEPTH => {
+                Err(Damage::PastLimit(format!("its arrays nest deeper than {MAX_ARRAY_DEPTH}")))
+            }
             Kind::Array => (0..count).try_for_each(|_| {
                 let (kind, length) = (self.kind()?, self.u64()?);
                 self.skip(&kind, length, depth + 1)
@@ -291,13 +282,7 @@ impl<R: BufRead> Input<R> {
         }
         let mut shape = (0..dimensions).map(|_| self.u64()).collect::<Result<Vec<_>, _>>()?;
         shape.reverse();
-        Ok(Tensor {
-            name,
-            shape,
-            ggml_type: GgmlType(self.u32()?),
-            offset: self.u64()?,
-            bytes: 0,
-        })
+        Ok(Tensor { name, shape, ggml_type: GgmlType(self.u32()?), offset: self.u64()?, bytes: 0 })
     }
 }
 

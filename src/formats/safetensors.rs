@@ -29,10 +29,7 @@ pub fn read_header(mut reader: impl BufRead, file_bytes: u64) -> Result<Vec<Tens
     refuse_impostor(&mut reader)?;
     let require = |expected: u64| {
         if expected > file_bytes {
-            return Err(Damage::Truncated {
-                expected,
-                found: file_bytes,
-            });
+            return Err(Damage::Truncated { expected, found: file_bytes });
         }
         Ok(())
     };

@@ -98,7 +98,8 @@ impl Flag {
         // The old stack's flags are written with underscores.
         let typed = typed.replace('_', "-");
         let exact = ALL.iter().find(|flag| flag.0.contains(&typed.as_str()));
-        let mut abbreviated = ALL.iter().filter(|flag| flag.0.iter().any(|name| name.starts_with(&typed)));
+        let mut abbreviated =
+            ALL.iter().filter(|flag| flag.0.iter().any(|name| name.starts_with(&typed)));
         exact.or_else(|| abbreviated.next().filter(|_| abbreviated.next().is_none())).copied()
     }
 
@@ -169,7 +170,8 @@ mod tests {
 
     #[test]
     fn finds_aliases_abbreviations_and_the_last_of_several() {
-        let command = command("--model m --tp 2 --tensor-par=4 --kt-amx-weight-pat w --kt-thread x --kt 1");
+        let command =
+            command("--model m --tp 2 --tensor-par=4 --kt-amx-weight-pat w --kt-thread x --kt 1");
         assert_eq!(MODEL.text(&command), Setting::Given("m"));
         assert_eq!(WEIGHT_PATH.text(&command), Setting::Given("w"));
         assert_eq!(TENSOR_PARALLEL.number(&command), Setting::Given(4));
@@ -183,6 +185,9 @@ mod tests {
         TENSOR_PARALLEL.set(&mut command, vec!["1".into()]);
         EXPERT_PARALLEL.remove(&mut command);
         NO_FUSION.set(&mut command, Vec::new());
-        assert_eq!(command.argv()[2..].join(" "), "--tp 1 --port 1 --disable-shared-experts-fusion");
+        assert_eq!(
+            command.argv()[2..].join(" "),
+            "--tp 1 --port 1 --disable-shared-experts-fusion"
+        );
     }
 }

@@ -59,7 +59,10 @@ pub struct Command {
 
 impl Command {
     /// Reads a command that a shell has already split. One word is a command that was quoted whole.
-    pub fn from_words(words: &[String], inherited: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn from_words(
+        words: &[String],
+        inherited: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
         if let [line] = words {
             return parse_script(line, Path::new("."), inherited);
         }
@@ -69,23 +72,20 @@ impl Command {
         Self::assemble(words.collect(), BTreeMap::new())
     }
 
-    fn assemble(mut words: Vec<Word>, mut variables: BTreeMap<String, Option<Word>>) -> Result<Self> {
+    fn assemble(
+        mut words: Vec<Word>,
+        mut variables: BTreeMap<String, Option<Word>>,
+    ) -> Result<Self> {
         let Some((entry, end)) = find_entry(&words) else {
             bail!("this is not a launch command that kt knows; {EXPECTED}");
         };
         let arguments = words.split_off(end);
-        let mut command = Self {
-            entry,
-            ..Self::default()
-        };
+        let mut command = Self { entry, ..Self::default() };
 
         let mut prefix = words.into_iter();
         while let Some(word) = prefix.next() {
             if let Some((name, value)) = assignment(&word.text) {
-                let value = Word {
-                    text: value.to_owned(),
-                    ..word
-                };
+                let value = Word { text: value.to_owned(), ..word };
                 variables.insert(name.to_owned(), Some(value));
                 continue;
             }

@@ -58,10 +58,7 @@ pub fn parse_script(
 
 /// Programs that scripts give the server's name to without starting it.
 fn only_mentions(program: &str) -> bool {
-    matches!(
-        program,
-        "echo" | "printf" | "pkill" | "pgrep" | "grep" | "which" | "command" | "["
-    )
+    matches!(program, "echo" | "printf" | "pkill" | "pgrep" | "grep" | "which" | "command" | "[")
 }
 
 impl Setup {
@@ -112,14 +109,8 @@ impl Setup {
         let name = match assignment(&word.text) {
             Some((name, value)) => {
                 let value = match self.branches {
-                    0 => Word {
-                        text: value.to_owned(),
-                        unexpanded: word.unexpanded,
-                    },
-                    _ => Word {
-                        text: format!("${{{name}}}"),
-                        unexpanded: true,
-                    },
+                    0 => Word { text: value.to_owned(), unexpanded: word.unexpanded },
+                    _ => Word { text: format!("${{{name}}}"), unexpanded: true },
                 };
                 shell.assign(name, value);
                 name

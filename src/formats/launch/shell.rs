@@ -19,17 +19,11 @@ pub struct Word {
 
 impl Word {
     pub fn literal(text: impl Into<String>) -> Self {
-        Self {
-            text: text.into(),
-            unexpanded: false,
-        }
+        Self { text: text.into(), unexpanded: false }
     }
 
     fn unknown(text: String) -> Self {
-        Self {
-            text,
-            unexpanded: true,
-        }
+        Self { text, unexpanded: true }
     }
 }
 
@@ -253,11 +247,10 @@ impl<'a> Shell<'a> {
             return self.value(parameter.trim_end_matches("[@]"));
         };
         let set = self.value(name.trim_end_matches(':'));
-        set.filter(|value| value.iter().any(|word| !word.text.is_empty()))
-            .or_else(|| {
-                let default = default.trim_matches(['"', '\'']);
-                (!default.contains(['$', '`', '~'])).then(|| vec![Word::literal(default)])
-            })
+        set.filter(|value| value.iter().any(|word| !word.text.is_empty())).or_else(|| {
+            let default = default.trim_matches(['"', '\'']);
+            (!default.contains(['$', '`', '~'])).then(|| vec![Word::literal(default)])
+        })
     }
 }
 
