@@ -47,9 +47,29 @@ impl Failure {
             Stop::Ended(end) => (FAILED, format!("{who} {end} while {step}")),
             Stop::Raised(error) => (FAILED, format!("{who} failed while {step}: {error:.400}")),
         };
-        let lines: Vec<_> = self.output.lines().filter(|line| !line.trim().is_empty()).collect();
+        let lines: Vec<_> = self.output.lines().filter(|line| is_complaint(line)).collect();
         let last = lines[lines.len().saturating_sub(OUTPUT_LINES)..].iter();
         page.finding(severity, subject, message)
             .evidence_from(last.map(|line| format!("it printed: {:.200}", line.trim())))
     }
+}
+
+/// kt_kernel prints a page of progress even when all is well.
+fn is_complaint(line: &str) -> bool {
+    const WORDS: [&str; 12] = [
+        "abort",
+        "assert",
+        "corrupt",
+        "error",
+        "fail",
+        "fatal",
+        "invalid",
+        "malloc",
+        "not supported",
+        "panicked",
+        "raised at",
+        "what()",
+    ];
+    let line = line.to_lowercase();
+    WORDS.iter().any(|word| line.contains(word))
 }

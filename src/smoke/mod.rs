@@ -3,8 +3,10 @@
 
 pub mod backend;
 pub mod compare;
+mod cpu;
 pub mod failure;
 pub mod hybrid;
+pub mod installed;
 mod model;
 pub mod pages;
 mod plan;
@@ -18,17 +20,19 @@ pub mod worker;
 
 use anyhow::Result;
 
+use installed::Interpreter;
 pub use pages::PAGES;
 pub use plan::Choice;
 use plan::Situation;
 use results::Results;
 
+use crate::formats::launch::Entry;
 use crate::process::worker::Worker;
 use crate::report::Report;
 use crate::request::{Request, Requirement};
-use crate::survey::Snapshot;
+use crate::survey::{Fact, Snapshot};
 
-pub const WORKERS: &[Worker] = &[];
+pub const WORKERS: &[Worker] = &[cpu::WORKER];
 
 /// The embedded model's experts in each layer, and so the most that `--gpu-experts` can be.
 pub const EXPERTS: u8 = 8;
@@ -44,23 +48,43 @@ pub struct Task<'a> {
     pub gpu_experts: usize,
 }
 
+impl Task<'_> {
+    /// Whether the user's own weights are to be run. The old stack's do not go through kt_kernel.
+    fn has_weights(&self) -> bool {
+        match self.snapshot.launch.get() {
+            Some(launch) => launch.command.entry == Entry::Sglang,
+            None => self.request.model.is_some(),
+        }
+    }
+}
+
 pub fn run(task: Task, report: &mut Report) -> Result<()> {
     let Task { request, snapshot, backends, .. } = task;
-    let intent = &request.intent;
-    let has_workload = intent.method.is_some() || request.model.is_some() || intent.launch_given;
-    let python = snapshot.python.get();
+    let method = installed::named_method(task)?;
+    let python = Interpreter::with_kt_kernel(snapshot);
+    let is_broken = request.intent.python_named && matches!(snapshot.python, Fact::Failed(_));
     let plan = Situation {
         choices: backends,
-        gpu_required: intent.requires(Requirement::Gpu),
-        install_required: intent.requires(Requirement::Install) || has_workload,
+        gpu_required: request.intent.requires(Requirement::Gpu),
+        install_required: request.intent.requires(Requirement::Install),
+        has_workload: method.is_some() || task.has_weights() || is_broken,
         has_gpu: !snapshot.visible_gpus().is_empty(),
-        has_install: python.is_some_and(|python| python.distribution("kt-kernel").is_some()),
+        has_install: python.is_some(),
     }
     .plan();
 
-    let results = Results::new(report);
-    for finding in plan.findings {
-        results.report.add(finding);
+    let mut results = Results::new(report);
+    for finding in &plan.findings {
+        results.report.add(finding.clone());
+    }
+    if plan.cpu || plan.hybrid {
+        let kernels = cpu::Kernels::choose(task, results.report)?;
+        if plan.cpu {
+            cpu::run(task, &kernels, &mut results)?;
+        }
+    }
+    if let Some(python) = python.filter(|_| plan.installed) {
+        installed::run(task, python, method, &mut results)?;
     }
     results.finish();
     Ok(())

@@ -3,6 +3,8 @@
 use super::pages::{LEFT_OUT, UNAVAILABLE};
 use crate::report::{Finding, Fix};
 
+const NOT_INSTALLED: &str = "packages.not-installed";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Choice {
     /// Our kernels on the CPU
@@ -23,8 +25,9 @@ pub struct Situation<'a> {
     /// Empty means all.
     pub choices: &'a [Choice],
     pub gpu_required: bool,
-    /// By `--require install`, a method, a model or a launch command.
     pub install_required: bool,
+    /// A method, a model or a launch command, which only the installed back end can check.
+    pub has_workload: bool,
     pub has_gpu: bool,
     pub has_install: bool,
 }
@@ -67,16 +70,26 @@ impl Situation<'_> {
 
         plan.installed = self.wants(Choice::Installed) && self.has_install;
         if !self.has_install {
-            if self.install_required || self.names(Choice::Installed) {
+            let is_asked = self.names(Choice::Installed)
+                || (self.has_workload && self.wants(Choice::Installed));
+            if self.install_required || is_asked {
                 let message = "kt-kernel is not installed in this Python environment";
                 let fix = Fix::new("name its environment with --python, or install it");
                 let finding = UNAVAILABLE.error("kt-kernel", message);
-                plan.findings.push(finding.fix(fix.install(["ktransformers[sglang]"])));
+                plan.findings.push(
+                    finding.fix(fix.install(["ktransformers[sglang]"])).caused_by(NOT_INSTALLED),
+                );
             } else if self.wants(Choice::Installed) {
                 let message = "no kt-kernel was found, so the installed back end did not run";
                 let fix = Fix::new("name its environment with --python");
-                plan.findings.push(LEFT_OUT.note("kt-kernel", message).fix(fix));
+                plan.findings
+                    .push(LEFT_OUT.note("kt-kernel", message).fix(fix).caused_by(NOT_INSTALLED));
             }
+        }
+        if self.has_workload && !self.wants(Choice::Installed) {
+            let message =
+                "the method and the model were not run: only the installed back end runs them";
+            plan.findings.push(LEFT_OUT.note("weights", message));
         }
         plan
     }
@@ -117,6 +130,9 @@ mod tests {
         assert_eq!(outline(Situation { choices: &[Cpu], ..bare }), "cpu");
         assert_eq!(outline(Situation { choices: &[Cuda], ..bare }), "cuda");
         assert_eq!(outline(Situation { choices: &[Installed], ..bare }), "error:kt-kernel");
+        let workload = Situation { has_workload: true, ..bare };
+        assert_eq!(outline(workload), "cpu note:gpu error:kt-kernel");
+        assert_eq!(outline(Situation { choices: &[Cpu], ..workload }), "cpu note:weights");
         let required = Situation { gpu_required: true, install_required: true, ..bare };
         assert_eq!(outline(required), "cpu error:gpu error:kt-kernel");
     }

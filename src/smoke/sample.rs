@@ -1,6 +1,7 @@
 //! Tokens for one layer of experts, with their routing held fixed.
 
 use super::backend::{ExpertsShape, Routing};
+use super::reference::Batch;
 use super::session::Step;
 use super::weights::noise;
 use crate::formats::quant::floats;
@@ -53,6 +54,10 @@ impl Sample {
                 weights: cycled(&self.routing.weights, slots),
             },
         }
+    }
+
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { input: &self.input, routing: &self.routing, hidden: self.shape.hidden }
     }
 
     /// As a kernel that takes BF16 activations sees it.

@@ -17,22 +17,6 @@ const AWQ_ORDER: [usize; 8] = [0, 2, 4, 6, 1, 3, 5, 7];
 pub struct Stored(pub BTreeMap<String, Tensor>);
 
 impl Stored {
-    /// Every last part of a name that a layout below uses.
-    pub const PARTS: [&str; 12] = [
-        "weight",
-        "weight_packed",
-        "qweight",
-        "weight_scale_inv",
-        "weight_scale",
-        "scale",
-        "scales",
-        "weight_scale_2",
-        "weight_global_scale",
-        "weight_zero_point",
-        "qzeros",
-        "g_idx",
-    ];
-
     /// The number of outputs, which no layout packs ambiguously. The number of inputs depends on
     /// the width of a code, so `decode` takes it from the projection on the other side.
     pub fn rows(&self) -> Result<usize> {
@@ -246,10 +230,12 @@ mod tests {
     fn tensors_of_any_type_and_shape_never_panic() {
         let dtypes = [Dtype::F32, Dtype::BF16, Dtype::F8_E4M3, Dtype::U8, Dtype::I8, Dtype::I32];
         let mut rng = fastrand::Rng::with_seed(5);
+        let names = "weight weight_packed qweight weight_scale_inv weight_scale scale scales \
+            weight_scale_2 weight_global_scale weight_zero_point qzeros g_idx";
         let mut decoded = 0;
         for _ in 0..20_000 {
             let mut parts = Parts::new();
-            for part in Stored::PARTS {
+            for part in names.split_whitespace() {
                 if rng.u8(..3) == 0 {
                     let dtype = rng.choice(dtypes).unwrap();
                     let side = |_| [0, 1, 1, 2, 3, 8, 8][rng.usize(..7)];

@@ -17,7 +17,7 @@ pub use config::{Attention, Config};
 pub use files::{DamagedFile, Series};
 pub use format::{FP8_BLOCK, Format};
 pub use locate::Location;
-pub use naming::{Naming, Style};
+pub use naming::{InLayer, Naming, Projection, Style};
 pub use tokenizer::Tokenizer;
 pub use weights::{Container, Experts, Weights};
 
