@@ -1,10 +1,14 @@
 //! The doctor's checks: pure functions from a snapshot to outcomes, one module an area.
 
 mod context;
+mod cpu;
+mod gpu;
 pub mod integrity;
 pub mod launch;
 pub mod model;
 pub mod native;
+pub mod packages;
+mod python;
 pub mod toolchain;
 
 pub use context::Context;
@@ -24,8 +28,17 @@ pub struct Group {
     pub describe: fn(&Context, &mut Report),
 }
 
-const GROUPS: &[Group] =
-    &[toolchain::GROUP, integrity::GROUP, native::GROUP, model::GROUP, launch::GROUP];
+const GROUPS: &[Group] = &[
+    cpu::GROUP,
+    gpu::GROUP,
+    toolchain::GROUP,
+    python::GROUP,
+    packages::GROUP,
+    integrity::GROUP,
+    native::GROUP,
+    model::GROUP,
+    launch::GROUP,
+];
 
 pub fn pages() -> impl Iterator<Item = &'static Page> {
     GROUPS.iter().flat_map(|group| group.checks).map(|check| &check.page)

@@ -8,5 +8,6 @@ pub mod gguf;
 pub mod launch;
 pub mod quant;
 pub mod record;
+pub mod requirement;
 pub mod safetensors;
 pub mod text;

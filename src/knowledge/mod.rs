@@ -1,5 +1,7 @@
 //! Tables of what the installed files cannot tell. Each row cites its source.
 
+pub mod stack;
+
 use serde::de::DeserializeOwned;
 
 /// Parses a table that is embedded with `include_str!`, so that a test has parsed it before.

@@ -6,6 +6,7 @@ mod fold;
 mod json;
 mod outcome;
 mod platform;
+mod reconcile;
 mod table;
 mod text;
 mod verdict;

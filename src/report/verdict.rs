@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Area, Finding, Fix, Page, Report, Severity, State, fold};
+use super::{Area, Finding, Fix, Page, Report, Severity, State, fold, reconcile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -68,6 +68,7 @@ impl Report {
         let (waived, standing) = self.findings.drain(..).partition(|f| f.waived.is_some());
         self.findings = fold::fold(standing);
         self.findings.sort_by_key(|finding| Reverse(finding.severity));
+        reconcile::reconcile(&mut self.findings);
         self.findings.extend::<Vec<_>>(waived);
 
         let undecided = self.checks.iter().any(|check| check.outcome == State::Undecided);

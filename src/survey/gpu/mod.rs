@@ -11,6 +11,7 @@ pub use nvml::WORKER;
 
 use super::{Vars, kernel_value};
 use crate::arch::{CudaVersion, Sm};
+use crate::words::{bytes, list};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +22,8 @@ pub struct Gpu {
     pub fault: Option<DriverFault>,
     /// In NVML's order, which is the PCI bus's. CUDA_VISIBLE_DEVICES is not applied.
     pub devices: Vec<Device>,
+    /// The devices that this process may not open, as a scheduler arranges for other jobs' cards.
+    pub devices_denied: usize,
     /// Indices into `devices` in CUDA's default order, where that matters and CUDA told it.
     pub cuda_order: Option<Vec<usize>>,
     /// NVIDIA's cards on the PCI bus, but for those handed to a virtual machine.
@@ -57,6 +60,21 @@ pub struct Device {
     /// In bytes; 0 where the driver does not tell, as with unified memory.
     pub memory: u64,
     pub free_memory: Option<u64>,
+}
+
+impl Device {
+    /// `4 x RTX 3090 (sm86, 24.0 GiB), RTX 5090 (sm120, 32.0 GiB)`.
+    pub fn summary(devices: &[&Device]) -> String {
+        let mut kinds: Vec<(String, usize)> = Vec::new();
+        for device in devices {
+            let kind = format!("{} ({}, {})", device.name, device.sm, bytes(device.memory));
+            match kinds.iter_mut().find(|(other, _)| *other == kind) {
+                Some((_, number)) => *number += 1,
+                None => kinds.push((kind, 1)),
+            }
+        }
+        list(kinds.into_iter().map(|(kind, n)| if n == 1 { kind } else { format!("{n} x {kind}") }))
+    }
 }
 
 pub fn survey(vars: &Vars) -> Gpu {

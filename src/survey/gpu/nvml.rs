@@ -59,8 +59,7 @@ fn read(gpu: &mut Gpu) -> Result<(), NvmlError> {
     for index in 0..nvml.device_count()? {
         match device(&nvml, index) {
             Ok(device) => gpu.devices.push(device),
-            // Schedulers deny a job the cards of other jobs.
-            Err(NvmlError::NoPermission) => {}
+            Err(NvmlError::NoPermission) => gpu.devices_denied += 1,
             Err(error) => {
                 gpu.fault = Some(DriverFault::Other(format!("NVML, GPU {index}: {error}")))
             }

@@ -12,8 +12,8 @@ use anyhow::Result;
 use pep440_rs::Version;
 use serde::{Deserialize, Serialize};
 
+pub use crate::formats::requirement::Dependency;
 pub use distributions::Distribution;
-pub use requirements::Dependency;
 pub use torch::Torch;
 
 use super::{Fact, Vars};
@@ -64,6 +64,13 @@ impl Python {
 
     pub fn version_of(&self, name: &str) -> Option<Version> {
         self.distribution(name)?.parsed_version()
+    }
+
+    /// The installed distribution that meets this requirement.
+    pub fn matching(&self, wanted: &Dependency) -> Option<&Distribution> {
+        let meets =
+            |found: &&Distribution| found.parsed_version().is_some_and(|v| wanted.allows(&v));
+        self.distribution(&wanted.name).filter(meets)
     }
 
     /// `(3, 11)`.

@@ -2,48 +2,11 @@
 
 use std::collections::HashSet;
 
-use pep440_rs::{Version, VersionSpecifiers};
 use pep508_rs::{
     ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, Requirement, VersionOrUrl,
 };
-use serde::{Deserialize, Serialize};
 
-use super::{Distribution, Python};
-
-/// A requirement without its extras and marker. Snapshots hold it as `torch==2.9.1`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
-pub struct Dependency {
-    pub name: String,
-    /// `>=2.10,<2.12`, or empty.
-    pub specifier: String,
-}
-
-impl Dependency {
-    pub fn allows(&self, version: &Version) -> bool {
-        self.specifier.parse::<VersionSpecifiers>().ok().is_none_or(|range| range.contains(version))
-    }
-}
-
-impl std::fmt::Display for Dependency {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}", self.name, self.specifier)
-    }
-}
-
-impl From<String> for Dependency {
-    fn from(text: String) -> Self {
-        let (name, specifier) =
-            text.split_at(text.find(['<', '>', '=', '!', '~']).unwrap_or(text.len()));
-        Self { name: name.into(), specifier: specifier.into() }
-    }
-}
-
-impl From<Dependency> for String {
-    fn from(dependency: Dependency) -> Self {
-        dependency.to_string()
-    }
-}
+use super::{Dependency, Distribution, Python};
 
 /// Fills in each distribution's `requires` from its `declared` Requires-Dist lines.
 pub fn resolve(python: &Python, distributions: &mut [Distribution], declared: &[Vec<String>]) {

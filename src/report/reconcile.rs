@@ -1,0 +1,67 @@
+//! Makes the findings' fixes agree, so that two of them never prescribe different torches.
+
+use std::collections::BTreeMap;
+
+use super::{Action, Finding, Fix, Step};
+use crate::formats::requirement::Dependency;
+
+fn requirements(fix: &mut Fix) -> impl Iterator<Item = &mut String> {
+    fix.steps.iter_mut().flat_map(|step| match step {
+        Step::Packages { action, requirements, .. } if *action != Action::Uninstall => {
+            &mut requirements[..]
+        }
+        _ => &mut [],
+    })
+}
+
+/// `findings` come gravest first, and an earlier fix wins over one that contradicts it.
+pub fn reconcile(findings: &mut [Finding]) {
+    let mut agreed: BTreeMap<String, (Dependency, &str)> = BTreeMap::new();
+    for finding in findings.iter_mut() {
+        let Some(fix) = &mut finding.fix else { continue };
+        let wanted = requirements(fix).map(|text| Dependency::from(text.clone()));
+        let merged: Result<Vec<_>, _> = wanted
+            .map(|wanted| match agreed.get(&wanted.name) {
+                Some(earlier) => {
+                    earlier.0.and(&wanted).map(|both| (both, earlier.1)).ok_or(earlier.clone())
+                }
+                None => Ok((wanted, finding.id)),
+            })
+            .collect();
+        match merged {
+            Ok(merged) => {
+                agreed.extend(merged.into_iter().map(|entry| (entry.0.name.clone(), entry)))
+            }
+            Err((winner, id)) => {
+                *fix = Fix::new(format!(
+                    "first apply the fix of {id}, which installs {winner}, and check again"
+                ));
+            }
+        }
+    }
+    for text in
+        findings.iter_mut().filter_map(|finding| finding.fix.as_mut()).flat_map(requirements)
+    {
+        *text = agreed[&Dependency::from(text.clone()).name].0.to_string();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::{Area, Page};
+
+    #[test]
+    fn ranges_narrow_and_the_graver_fix_wins() {
+        let page = Page { id: "a.b", area: Area::Packages, summary: "", explanation: "" };
+        let installing = |requirement| Fix::new("").install([requirement]);
+        let mut findings = ["torch>=2.9", "torch<2.10", "torch==2.11.0", "triton"]
+            .map(|requirement| page.error("", "").fix(installing(requirement)));
+        reconcile(&mut findings);
+        let fixes = findings.map(|finding| finding.fix.unwrap());
+        assert_eq!(fixes[0], installing("torch>=2.9,<2.10"));
+        assert_eq!(fixes[1], fixes[0]);
+        assert!(fixes[2].steps.is_empty() && fixes[2].summary.contains("a.b"));
+        assert_eq!(fixes[3], installing("triton"));
+    }
+}
