@@ -1,7 +1,7 @@
 //! Every kind of finding that `kt` can report.
 
 use crate::report::{self, Page};
-use crate::{bench, build, buildenv, checks, cuda, logs, smoke, suggest};
+use crate::{bench, build, buildenv, checks, cuda, fleet, logs, smoke, suggest};
 
 pub fn pages() -> impl Iterator<Item = &'static Page> {
     let others = [
@@ -12,6 +12,7 @@ pub fn pages() -> impl Iterator<Item = &'static Page> {
         suggest::PAGES,
         bench::PAGES,
         logs::PAGES,
+        &[fleet::diff::DIFFERS],
         report::PAGES,
     ];
     checks::pages().chain(others.into_iter().flatten())

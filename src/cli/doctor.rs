@@ -1,7 +1,8 @@
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::flags;
 use super::output::Output;
+use crate::fleet::store;
 use crate::report::{Report, Status};
 use crate::request::Request;
 use crate::survey::{self, Snapshot};
@@ -28,6 +29,8 @@ pub struct Args {
     #[command(flatten)]
     saved: flags::Saved,
     #[command(flatten)]
+    save: flags::Save,
+    #[command(flatten)]
     strictness: flags::Strictness,
     #[command(flatten)]
     output: Output,
@@ -38,15 +41,16 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Status> {
     let request = flags::resolve(&[
         &args.config,
+        &args.saved,
         &args.python,
         &args.arch,
         &args.examination,
         &args.model,
         &args.launch,
-        &args.saved,
         &args.strictness,
     ])?;
     let (snapshot, report) = examine("doctor", &request)?;
+    args.save.write(&snapshot)?;
     let mut verdict = report.conclude(&request.policy);
     if args.fix {
         let mut again = || Ok(examine("doctor", &request)?.1.conclude(&request.policy));
@@ -58,10 +62,10 @@ pub fn run(args: &Args) -> Result<Status> {
 /// The whole snapshot that a request means: this machine's, or the one saved in `--from`.
 pub fn snapshot(request: &Request) -> Result<Snapshot> {
     let Some(path) = &request.from else { return survey::everything(request) };
-    let mut snapshot: Snapshot =
-        serde_json::from_str(&crate::formats::text::read(path, 16 << 20)?)?;
+    ensure!(!request.deep, "--deep needs the live machine; give it with --save instead");
+    let mut snapshot = store::load(path)?;
     snapshot.intent = request.intent.over(snapshot.intent);
-    snapshot.vars.extend(survey::launch::preamble(request)?.vars);
+    survey::vars::overlay(&mut snapshot.vars, survey::launch::preamble(request)?.vars);
     survey::add_workload(&mut snapshot, request)?;
     Ok(snapshot)
 }

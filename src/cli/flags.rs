@@ -1,19 +1,22 @@
 //! The options that several commands share, and their resolution into one `Request`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use clap::Args;
 
 use crate::arch::parse_targets;
+use crate::config;
+use crate::fleet::store;
 use crate::request::{LaunchSource, Purpose, Request, Requirement};
+use crate::survey::Snapshot;
 
 /// A group of options, which overrides what kt.toml put in the request.
 pub trait Flags {
     fn apply(&self, request: &mut Request) -> Result<()>;
 }
 
-/// The request of these groups, applied in order: `Config` goes first.
+/// The request of these groups, applied in order: `Config` goes first, and `Saved` second.
 pub fn resolve(groups: &[&dyn Flags]) -> Result<Request> {
     let mut request = Request::default();
     for group in groups {
@@ -41,7 +44,12 @@ pub struct Config {
 }
 
 impl Flags for Config {
-    fn apply(&self, _request: &mut Request) -> Result<()> {
+    fn apply(&self, request: &mut Request) -> Result<()> {
+        let usual =
+            Some(Path::new(config::FILE_NAME)).filter(|path| !self.no_config && path.exists());
+        if let Some(path) = self.config.as_deref().or(usual) {
+            *request = config::load(path)?;
+        }
         Ok(())
     }
 }
@@ -142,8 +150,27 @@ pub struct Saved {
 
 impl Flags for Saved {
     fn apply(&self, request: &mut Request) -> Result<()> {
-        replace(&mut request.from, &self.from);
+        if self.from.is_some() {
+            // kt.toml's paths belong to this machine, and the snapshot has its own.
+            (request.python, request.model, request.launch, request.source) =
+                (None, None, None, None);
+            request.deep = false;
+            request.from.clone_from(&self.from);
+        }
         Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Save {
+    /// Write the snapshot, masked for pasting in public. {host} in the name becomes the host's name, {node} a hash of it
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+}
+
+impl Save {
+    pub fn write(&self, snapshot: &Snapshot) -> Result<()> {
+        self.save.as_ref().map_or(Ok(()), |pattern| store::save(snapshot, pattern))
     }
 }
 
@@ -171,7 +198,7 @@ impl Flags for Examination {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum FailOn {
+pub enum FailOn {
     Error,
     Warning,
 }

@@ -2,20 +2,24 @@
 
 mod bench;
 mod build;
+mod diff;
 mod doctor;
 mod env;
 mod explain;
 mod flags;
+mod manual;
 pub mod output;
 mod preflight;
 mod run;
 mod suggest;
+mod upstream;
+mod version;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::process::{self, worker};
 use crate::report::{Status, printable};
@@ -51,6 +55,14 @@ enum Command {
     Suggest(suggest::Args),
     /// Measure how fast this machine runs MoE layers, and how close the install comes
     Bench(bench::Args),
+    /// Show what differs between saved machines
+    Diff(diff::Args),
+    /// Print the version of kt and of the installed stack
+    Version(version::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Man,
 }
 
 pub fn main() -> ExitCode {
@@ -72,6 +84,7 @@ fn dispatch(arguments: &[OsString]) -> Result<Status> {
     {
         return serve(name).map(|()| Status::Ready);
     }
+    upstream::refuse_its_commands(arguments)?;
     let cli = Cli::parse_from(arguments);
     process::clean_up_on_signals()?;
     match &cli.command {
@@ -83,6 +96,10 @@ fn dispatch(arguments: &[OsString]) -> Result<Status> {
         Command::Explain(args) => explain::run(args),
         Command::Suggest(args) => suggest::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Version(args) => version::run(args),
+        Command::Completions { shell } => manual::completions(Cli::command(), *shell),
+        Command::Man => manual::man(Cli::command()),
     }
 }
 

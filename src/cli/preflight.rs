@@ -23,6 +23,8 @@ pub struct Args {
     #[command(flatten)]
     run: run::Options,
     #[command(flatten)]
+    save: flags::Save,
+    #[command(flatten)]
     strictness: flags::Strictness,
     #[command(flatten)]
     output: Output,
@@ -42,6 +44,7 @@ pub fn run(args: &Args) -> Result<Status> {
         &args.strictness,
     ])?;
     let (snapshot, mut report) = doctor::examine("preflight", &request)?;
+    args.save.write(&snapshot)?;
     build::add_to(&mut report, &request, &snapshot, &args.build)?;
     run::add_to(&mut report, &request, &snapshot, &args.run)?;
     args.output.emit(&report.conclude(&request.policy))

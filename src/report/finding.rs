@@ -20,6 +20,7 @@ pub enum Area {
     Run,
     Bench,
     Log,
+    Fleet,
     Config,
 }
 

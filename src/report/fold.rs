@@ -24,6 +24,8 @@ pub fn fold(findings: Vec<Finding>) -> Vec<Finding> {
         if let (Some(effect), Some(cause)) =
             (slots[index].take(), &mut slots[root(&parents, index)])
         {
+            // Having no GPU is a warning, until it stops something that was asked for.
+            cause.severity = cause.severity.max(effect.severity);
             cause.effects.push(effect);
         }
     }
@@ -33,7 +35,7 @@ pub fn fold(findings: Vec<Finding>) -> Vec<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::{Area, Page};
+    use crate::report::{Area, Page, Severity};
 
     fn finding(id: &'static str, subject: &str) -> Finding {
         Page { id, area: Area::Cpu, summary: "", explanation: "" }.error(subject, "")
@@ -52,6 +54,12 @@ mod tests {
             finding("d", "").caused_by_subject("a", "triton"),
         ];
         assert_eq!(shape(findings), [("a", 2), ("d", 0)]);
+    }
+
+    #[test]
+    fn a_cause_is_as_grave_as_its_gravest_effect() {
+        let cause = Finding { severity: Severity::Warning, ..finding("a", "") };
+        assert_eq!(fold(vec![cause, finding("b", "").caused_by("a")])[0].severity, Severity::Error);
     }
 
     #[test]

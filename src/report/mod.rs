@@ -3,7 +3,10 @@
 mod finding;
 mod fix;
 mod fold;
+mod github;
 mod json;
+mod junit;
+mod markdown;
 mod outcome;
 mod platform;
 mod reconcile;
@@ -128,6 +131,9 @@ pub enum Format {
     #[default]
     Table,
     Json,
+    Junit,
+    Github,
+    Markdown,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -143,6 +149,9 @@ impl Format {
         match self {
             Self::Table => table::render(verdict, style),
             Self::Json => json::render(verdict),
+            Self::Junit => junit::render(verdict),
+            Self::Github => github::render(verdict),
+            Self::Markdown => markdown::render(verdict, style.verbose),
         }
     }
 }

@@ -27,6 +27,8 @@ pub enum Installer {
 
 #[derive(Clone, Debug, Default)]
 pub struct Platform {
+    /// The system's name, for bug reports.
+    pub system: String,
     pub manager: PackageManager,
     pub root: bool,
     pub python: Option<String>,

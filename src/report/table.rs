@@ -51,7 +51,7 @@ fn areas(verdict: &Verdict, style: Style) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-fn block(block: &Block, style: Style) -> String {
+pub(super) fn block(block: &Block, style: Style) -> String {
     let (title, lines): (_, Vec<_>) = match block {
         Block::Lines { title, lines } => {
             (title, lines.iter().map(|line| wrapped("  ", line, 4, style)).collect())
@@ -71,7 +71,7 @@ fn block(block: &Block, style: Style) -> String {
 }
 
 /// The checks that could not be decided, and under `-v` all that found nothing.
-fn checks(verdict: &Verdict, style: Style) -> String {
+pub(super) fn checks(verdict: &Verdict, style: Style) -> String {
     let lines = verdict.report.checks.iter().filter_map(|check| {
         let word = match check.outcome {
             State::Undecided => "undecided",

@@ -31,11 +31,13 @@ pub struct Policy {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Waiver {
     pub id: String,
     pub subject: Option<String>,
     pub reason: String,
+    /// Set, with a hint, when no check has this id.
+    #[serde(skip)]
+    pub unknown: Option<String>,
 }
 
 impl Waiver {
@@ -93,10 +95,11 @@ impl Report {
             // `kt build` cannot tell whether the doctor still needs a waiver.
             let looked =
                 self.command == "preflight" || self.checks.iter().any(|c| c.id == waiver.id);
-            if looked && !used {
+            if !used && (looked || waiver.unknown.is_some()) {
                 let message = format!("the waiver of {} matches no finding", waiver.id);
                 let unused = UNUSED_WAIVER.note(&waiver.id, message);
                 let unused = unused.evidence(format!("its reason: {}", waiver.reason));
+                let unused = unused.evidence_from(&waiver.unknown);
                 self.add(unused.fix(Fix::new("remove the waiver from kt.toml")));
             }
         }
@@ -130,7 +133,7 @@ impl Verdict {
     fn state_of(&self, area: Area) -> &'static str {
         let standing = self.findings().iter().filter(|finding| finding.waived.is_none());
         let findings = standing.flat_map(|root| {
-            let effects = root.effects.iter().map(|e| (e.area, e.severity.min(root.severity)));
+            let effects = root.effects.iter().map(|e| (e.area, e.severity));
             effects.chain([(root.area, root.severity)])
         });
         let checks = self.report.checks.iter().filter(|check| check.area == area);

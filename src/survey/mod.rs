@@ -30,7 +30,7 @@ use crate::request::Request;
 pub fn machine(request: &Request) -> Result<Snapshot> {
     let preamble = launch::preamble(request)?;
     let mut vars = vars::survey();
-    vars.extend(preamble.vars.into_iter().filter(|(name, _)| vars::is_kept(name)));
+    vars::overlay(&mut vars, preamble.vars);
     scope(|threads| {
         let gpu = threads.spawn(|| Fact::Present(gpu::survey(&vars)));
         let named = request.python.as_deref();
@@ -70,7 +70,8 @@ pub fn add_workload(snapshot: &mut Snapshot, request: &Request) -> Result<()> {
     Ok(())
 }
 
-fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
+/// A thread's result; its panic becomes ours.
+pub fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 

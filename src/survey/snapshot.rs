@@ -46,6 +46,7 @@ impl Snapshot {
     pub fn platform(&self) -> Platform {
         let python = self.python.get();
         Platform {
+            system: format!("{}, Linux {}", self.host.os, self.host.kernel),
             manager: self.host.package_manager,
             root: self.host.root,
             python: python.map(|python| python.executable.clone()),

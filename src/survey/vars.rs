@@ -32,6 +32,11 @@ pub fn is_kept(name: &str) -> bool {
     listed && !is_secret(name) && !name.split('_').any(|word| ADDRESS_WORDS.contains(&word))
 }
 
+/// Puts a launch command's own assignments on top.
+pub fn overlay(vars: &mut Vars, assigned: Vec<(String, String)>) {
+    vars.extend(assigned.into_iter().filter(|(name, _)| is_kept(name)));
+}
+
 pub fn survey() -> Vars {
     std::env::vars_os()
         .filter_map(|(name, value)| {
