@@ -30,16 +30,16 @@ static void tiles_release(void) { TILERELEASE(); }
 
 /* Up to two tiles of rows. It reads whole tiles, so up to 15 rows past the last
  * one, for which buffers leave TILE_SLACK; their sums are dropped. */
-static void multiply_tile_pair(const Product *product, size_t rows) {
+static void multiply_tile_pair(Product product, size_t rows) {
     const size_t x_stride = chunk_bytes(AS_BF16);
-    const uint8_t *ahead = product->ahead;
-    size_t lines_per_step = divide_up(product->ahead_bytes, CACHE_LINE * (CHUNK / GROUP));
+    const uint8_t *ahead = product.ahead;
+    size_t lines_per_step = divide_up(product.ahead_bytes, CACHE_LINE * (CHUNK / GROUP));
     TILEZERO(0);
     TILEZERO(1);
     TILEZERO(2);
     TILEZERO(3);
-    for (size_t k = 0; k < product->depth; k += GROUP) {
-        const uint8_t *weights = product->weights + k / 2 * PAIR_BYTES, *x = product->x + k * 2;
+    for (size_t k = 0; k < product.depth; k += GROUP) {
+        const uint8_t *weights = product.weights + k / 2 * PAIR_BYTES, *x = product.x + k * 2;
         TILELOADD(4, x, x_stride);
         TILELOADD(6, weights, PAIR_BYTES);
         TDPBF16PS(0, 4, 6);
@@ -52,22 +52,21 @@ static void multiply_tile_pair(const Product *product, size_t rows) {
         }
         for (size_t line = 0; line < lines_per_step; line++) prefetch(&ahead, CACHE_LINE);
     }
-    PanelRow sums[2 * TILE_ROWS];
-    TILESTORED(0, &sums[0].part[0], sizeof(PanelRow));
-    TILESTORED(1, &sums[0].part[1], sizeof(PanelRow));
+    Floats sums[2 * TILE_ROWS][2];
+    TILESTORED(0, &sums[0][0], sizeof *sums);
+    TILESTORED(1, &sums[0][1], sizeof *sums);
     if (rows > TILE_ROWS) {
-        TILESTORED(2, &sums[TILE_ROWS].part[0], sizeof(PanelRow));
-        TILESTORED(3, &sums[TILE_ROWS].part[1], sizeof(PanelRow));
+        TILESTORED(2, &sums[TILE_ROWS][0], sizeof *sums);
+        TILESTORED(3, &sums[TILE_ROWS][1], sizeof *sums);
     }
-    for (size_t row = 0; row < rows; row++)
-        for (int part = 0; part < 2; part++) emit(product, row, part, sums[row].part[part]);
+    for (size_t row = 0; row < rows; row++) emit_row(&product, sums[row][0], sums[row][1]);
 }
 
 static void multiply_on_tiles(Product product, size_t rows) {
     const size_t step = 2 * TILE_ROWS;
     product.ahead_bytes = divide_up(product.ahead_bytes, divide_up(rows, step));
     for (size_t row = 0; row < rows; row += step) {
-        multiply_tile_pair(&product, min_size(step, rows - row));
+        multiply_tile_pair(product, min_size(step, rows - row));
         product.x += step * chunk_bytes(AS_BF16);
         product.out += step * product.out_stride;
         product.ahead += product.ahead_bytes;

@@ -135,7 +135,9 @@ static void attend_task(const void *job, size_t task, uint8_t *scratch) {
     Softmax *softmax = call->splits == 1 ? (Softmax *)scratch : shared_softmax(call, task);
     Encoding encoding = bf16_encoding(cache->pool->extensions, count);
     Rows queries = {scratch + softmax_bytes(call), count, encoding};
-    Rows weights = {queries.bytes + encoded_bytes(encoding, count, cache->depth), count, encoding};
+    /* A model's queries are bfloat16 already, but the softmax is not: only AMX is worth rounding it. */
+    Rows weights = {queries.bytes + encoded_bytes(encoding, count, cache->depth), count,
+                    tiles_pay(count) ? encoding : AS_FLOATS};
     memset(softmax->sums, 0, count * cache->depth * sizeof(float));
     for (size_t row = 0; row < count; row++) {
         /* Finite, so that a row which sees none of this split's keys computes no NaN. */

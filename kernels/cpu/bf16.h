@@ -54,21 +54,21 @@ INLINE void bf16_tile(Product product, const int rows, const Encoding encoding) 
             right = odd ? right & 0xFFFF0000 : right << 16;
             UNROLL for (int row = 0; row < rows; row++) {
                 Floats value = splat(((const float *)x)[row * CHUNK + odd]);
-                Floats *sum = sums[row + odd % chains * rows];
-                sum[0] = multiply_add((Floats)left, value, sum[0]);
-                sum[1] = multiply_add((Floats)right, value, sum[1]);
+                const int i = row + odd % chains * rows;
+                sums[i][0] = add_product(sums[i][0], (Floats)left, value);
+                sums[i][1] = add_product(sums[i][1], (Floats)right, value);
             }
             /* Reload the weights for the odd input: AVX2 has no registers to keep them in. */
-            __asm__("" : "+r"(weights));
+            FORGET(weights);
         }
         x += 2 * chunk_bytes(encoding) / CHUNK;
         weights += PAIR_BYTES;
     } while (weights < end);
 
-    UNROLL for (int row = 0; row < rows; row++)
-        UNROLL for (int part = 0; part < 2; part++)
-            emit(&product, row, part,
-                 chains == 2 ? sums[row][part] + sums[row + rows][part] : sums[row][part]);
+    UNROLL for (int row = 0; row < rows; row++) {
+        if (chains == 1) emit_row(&product, sums[row][0], sums[row][1]);
+        else emit_row(&product, sums[row][0] + sums[rows + row][0], sums[row][1] + sums[rows + row][1]);
+    }
 }
 
 TILES(bf16_by_floats, DENSE_ROWS, bf16_tile, AS_FLOATS);

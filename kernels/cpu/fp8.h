@@ -38,22 +38,21 @@ INLINE PanelRow widen_fp8(const uint8_t *pairs, int odd) {
 }
 
 INLINE void fp8_tile(Product product, const int rows, const int chains) {
-    Floats sums[FP8_ROWS][2][2] = {0};
+    Floats sums[2][FP8_ROWS][2] = {0};
     const float *x = (const float *)product.x;
     for (size_t k = 0; k < product.depth; k += 2) {
         prefetch(&product.ahead, VECTOR_BYTES);
         UNROLL for (int odd = 0; odd < 2; odd++) {
             PanelRow weights = widen_fp8(product.weights + k * PANEL, odd);
             UNROLL for (int row = 0; row < rows; row++) {
-                Floats value = splat(x[row * CHUNK + k + odd]), *sum = sums[row][odd % chains];
+                Floats value = splat(x[row * CHUNK + k + odd]), *sum = sums[odd % chains][row];
                 sum[0] = multiply_add(weights.part[0], value, sum[0]);
                 sum[1] = multiply_add(weights.part[1], value, sum[1]);
             }
         }
     }
     UNROLL for (int row = 0; row < rows; row++)
-        UNROLL for (int part = 0; part < 2; part++)
-            emit(&product, row, part, sums[row][0][part] + sums[row][1][part]);
+        emit_row(&product, sums[0][row][0] + sums[1][row][0], sums[0][row][1] + sums[1][row][1]);
 }
 
 TILES(fp8_by_floats, FP8_ROWS, fp8_tile, 2);

@@ -38,10 +38,18 @@ INLINE void prefetch(const uint8_t **ahead, size_t step) {
     *ahead += step;
 }
 
-INLINE void emit(const Product *product, size_t row, int part, Floats sum) {
-    float *out = product->out + row * product->out_stride + part * LANES;
-    Floats before = product->accumulate ? load(out) : (Floats){0};
-    store(out, multiply_add(sum, splat(product->scale), before));
+/* Hides a pointer's value, so that the compiler keeps nothing derived from it in registers. */
+#define FORGET(pointer) __asm__("" : "+r"(pointer))
+
+/* Writes the next row's sums. They come by value: an array whose address is taken
+ * stays in memory throughout the loop before. */
+INLINE void emit_row(Product *product, Floats left, Floats right) {
+    float *out = product->out;
+    Floats scale = splat(product->scale);
+    store(out, product->accumulate ? multiply_add(left, scale, load(out)) : left * scale);
+    store(out + LANES, product->accumulate ? multiply_add(right, scale, load(out + LANES)) : right * scale);
+    product->out += product->out_stride;
+    FORGET(product->out);
 }
 
 /* Covers `rows` with nearly equal tiles; tiles[n - 1] does n rows, for n up to `most`. */

@@ -95,11 +95,9 @@ INLINE void q4k_tile(Product product, const int rows, const bool vnni) {
             }
         }
     }
-    UNROLL for (int row = 0; row < rows; row++)
-        UNROLL for (int part = 0; part < 2; part++) emit(&product, row, part, sums[row][part]);
+    UNROLL for (int row = 0; row < rows; row++) emit_row(&product, sums[row][0], sums[row][1]);
 }
 
-/* Every CPU with AMX has VNNI, but the pool may be told to avoid it. */
 TILES(q4k_by_bytes, Q4_ROWS, q4k_tile, false);
 #if MAY_USE_VNNI
 TILES(q4k_by_bytes_vnni, Q4_ROWS, q4k_tile, true);

@@ -18,7 +18,7 @@ enum {
 
 typedef enum { AS_FLOATS, AS_BF16, AS_BYTES } Encoding;
 
-/* Each group has its own scale, where ggml has one for 256 values; that halves the error. */
+/* Each group has its own scale, where ggml has one for 256 values; that takes a third off the error. */
 typedef struct {
     int8_t values[BYTE_CHUNK];
     float scales[BYTE_CHUNK / GROUP];

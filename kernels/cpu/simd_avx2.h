@@ -14,6 +14,11 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_p
 INLINE Floats maximum(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats to_floats(Ints v) { return _mm256_cvtepi32_ps((__m256i)v); }
 
+INLINE Floats add_product(Floats sum, Floats a, Floats b) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+
 INLINE float sum_lanes(Floats v) {
     __m128 four = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
     __m128 two = four + _mm_movehl_ps(four, four);
@@ -41,9 +46,7 @@ INLINE void store_bytes(int8_t *to, Ints v) {
 INLINE Ints dot_bytes(Ints sum, Words nibbles, Words bytes, bool vnni) {
     (void)vnni;
     __m256i products = _mm256_maddubs_epi16((__m256i)nibbles, (__m256i)bytes);
-    sum = (Ints)_mm256_add_epi16((__m256i)sum, products);
-    /* Stops the compiler from reordering the additions, which spills every product. */
-    __asm__("" : "+x"(sum));
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(products));
     return sum;
 }
 

@@ -13,6 +13,7 @@
 #endif
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Floats add_product(Floats sum, Floats a, Floats b) { return vfmadd231ps(sum, a, b); }
 INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats to_floats(Ints v) { return _mm512_cvtepi32_ps((__m512i)v); }
 
@@ -46,10 +47,7 @@ INLINE Ints dot_bytes(Ints sum, Words nibbles, Words bytes, bool vnni) {
     if (vnni) return vpdpbusd(sum, nibbles, bytes);
 #endif
     (void)vnni;
-    __m512i products = _mm512_maddubs_epi16((__m512i)nibbles, (__m512i)bytes);
-    sum = (Ints)_mm512_add_epi16((__m512i)sum, products);
-    KEEP_IN_REGISTER(sum);
-    return sum;
+    return vpaddw(sum, (Ints)_mm512_maddubs_epi16((__m512i)nibbles, (__m512i)bytes));
 }
 
 INLINE Floats finish_bytes(Ints sum, bool vnni) {

@@ -13,6 +13,10 @@ static uint32_t cpu_extensions(void) { return 0; }
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
+/* The same for inner loops. It stays in order and in the sum's own register: left
+ * to itself, GCC moves sums about until they spill. */
+INLINE Floats add_product(Floats sum, Floats a, Floats b) { return a * b + sum; }
+
 /* Gives b where either is NaN. */
 INLINE Floats maximum(Floats a, Floats b) {
     Ints greater = a > b;

@@ -1,5 +1,6 @@
-/* The instructions beyond plain AVX-512. They are written as assembly so that one
- * library runs on every AVX-512 CPU and uses them only after asking CPUID. */
+/* AVX-512 and AMX instructions written as assembly: the extensions, so that one library
+ * runs on every AVX-512 CPU and uses them only after asking CPUID, and those that must
+ * keep a sum in its register. */
 #pragma once
 
 #include <cpuid.h>
@@ -14,9 +15,6 @@
 #define MAY_USE_BF16 (__GNUC__ >= 10)
 #endif
 
-/* Stops the compiler from reordering a chain of additions, which spills every term. */
-#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
-
 static uint32_t cpu_extensions(void) {
     unsigned a, b, c, d;
     uint32_t found = 0;
@@ -26,6 +24,16 @@ static uint32_t cpu_extensions(void) {
     __cpuid_count(7, 1, a, b, c, d);
     if (MAY_USE_BF16 && (a >> 5 & 1)) found |= KT_EXTENSION_BF16;
     return found;
+}
+
+INLINE Floats vfmadd231ps(Floats sum, Floats a, Floats b) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
+INLINE Ints vpaddw(Ints sum, Ints term) {
+    __asm__ volatile("vpaddw %1, %0, %0" : "+v"(sum) : "v"(term));
+    return sum;
 }
 
 INLINE Ints vpdpbusd(Ints sum, Words unsigned_bytes, Words signed_bytes) {

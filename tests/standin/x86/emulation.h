@@ -19,9 +19,14 @@
 
 #define MAY_USE_VNNI 1
 #define MAY_USE_BF16 1
-#define KEEP_IN_REGISTER(vector) (void)(vector)
 
 static uint32_t cpu_extensions(void) { return KT_EXTENSION_VNNI | KT_EXTENSION_BF16; }
+
+static Floats vfmadd231ps(Floats sum, Floats a, Floats b) { return simde_mm512_fmadd_ps(a, b, sum); }
+
+static Ints vpaddw(Ints sum, Ints term) {
+    return (Ints)simde_mm512_add_epi16((simde__m512i)sum, (simde__m512i)term);
+}
 
 static Ints vpdpbusd(Ints sum, Words unsigned_bytes, Words signed_bytes) {
     return (Ints)simde_mm512_dpbusd_epi32((simde__m512i)sum, (simde__m512i)unsigned_bytes,
