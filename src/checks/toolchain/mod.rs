@@ -1,3 +1,5 @@
+pub mod packages;
+
 use super::Group;
 
 pub const GROUP: Group = Group { checks: &[], describe: |_, _| {} };

@@ -1,0 +1,3 @@
+#include <hwloc.h>
+
+unsigned version() { return hwloc_get_api_version(); }

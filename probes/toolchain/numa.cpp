@@ -1,0 +1,4 @@
+#include <numa.h>
+#include <numaif.h>
+
+int available() { return numa_available(); }
