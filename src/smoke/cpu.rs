@@ -1,5 +1,6 @@
 //! The `cpu` back end: our own kernels, from a built artifact or else linked in.
 
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::time::Duration;
 
@@ -11,7 +12,9 @@ use super::results::{Results, Run};
 use super::trial::{self, Trial};
 use super::weights::WeightFormat;
 use super::{Task, worker};
-use crate::arch::CpuLevel;
+use crate::arch::{CpuLevel, Target};
+use crate::build::Store;
+use crate::formats::text;
 use crate::kernels::{self, Cpu, Library};
 use crate::process::worker::Worker;
 use crate::report::{Fix, Report};
@@ -26,14 +29,26 @@ const DEADLINE: Duration = Duration::from_secs(120);
 pub struct Kernels {
     level: CpuLevel,
     /// `None` for the copy that is linked in.
-    artifact: Option<std::ffi::OsString>,
+    artifact: Option<OsString>,
     threads: usize,
 }
 
 impl Kernels {
     /// The artifact for this CPU if there is a sound one. `report` hears of any that is not.
-    pub fn choose(task: Task, report: &mut Report) -> Result<Self> {
-        Ok(Self::linked(task))
+    pub fn choose(task: Task, report: &mut Report) -> Self {
+        let linked = Self::linked(task);
+        let level = task.snapshot.cpu.get().map_or(linked.level, |cpu| cpu.level());
+        let lookup = Store::open(task.request.artifacts.as_deref()).for_cpu(level);
+        for finding in lookup.findings {
+            // `kt preflight` has just built, and may have said the same.
+            if !report.findings().iter().any(|said| said.headline() == finding.headline()) {
+                report.add(finding);
+            }
+        }
+        match lookup.artifact.and_then(|artifact| Some((artifact.target.cpu()?, artifact.path))) {
+            Some((level, path)) => Self { level, artifact: Some(path.into()), ..linked },
+            None => linked,
+        }
     }
 
     fn linked(task: Task) -> Self {
@@ -81,35 +96,31 @@ fn serve() -> Result<()> {
 }
 
 pub fn run(task: Task, kernels: &Kernels, results: &mut Results) -> Result<()> {
+    let fix = match &kernels.artifact {
+        Some(path) => rebuild(task, kernels.level, path),
+        None => Fix::new(
+            "test the memory and undo any overclocking; on sound hardware, this is a bug in kt",
+        ),
+    };
     let outcome = match worker::ask(WORKER.command()?, kernels, DEADLINE)? {
         Ok(Answer::Ran(trial)) => Ok(trial),
         Ok(Answer::Refused(reason)) => {
             let finding =
                 BAD_ARTIFACT.error(kernels.level, format!("{kernels} cannot be used: {reason}"));
-            results
-                .report
-                .add(finding.evidence("the linked-in kernels ran in its place").fix(rebuild(task)));
+            results.report.add(finding.evidence("the linked-in kernels ran in its place").fix(fix));
             return run(task, &Kernels::linked(task), results);
         }
         Err(failure) => Err(failure),
-    };
-    let fix = match kernels.artifact {
-        Some(_) => rebuild(task),
-        None => Fix::new(
-            "test the memory, and undo any overclocking; if the hardware is sound, this is a bug in kt",
-        ),
     };
     let device = words::count(kernels.threads, "thread");
     results.add(&Run { backend: "cpu", device, kernels: kernels.to_string() }, &outcome, fix);
     Ok(())
 }
 
-fn rebuild(task: Task) -> Fix {
-    let folder = task
-        .request
-        .artifacts
-        .iter()
-        .flat_map(|path| ["--artifacts".into(), path.display().to_string()]);
-    let command = ["kt-preflight", "build", "--force"].map(String::from).into_iter().chain(folder);
-    Fix::new("build the kernels again, on this machine").command(command)
+/// `kt build` would keep a file that matches the manifest, so the file has to go first.
+fn rebuild(task: Task, level: CpuLevel, artifact: &OsStr) -> Fix {
+    let store = Store::open(task.request.artifacts.as_deref());
+    Fix::new("build it again on this machine; if that does not help, set CC to another compiler")
+        .command(["rm", "--", &text::of_path(artifact)])
+        .command(store.build_command(Some(Target::Cpu(level))))
 }

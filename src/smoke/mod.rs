@@ -26,6 +26,8 @@ pub use plan::Choice;
 use plan::Situation;
 use results::Results;
 
+use crate::checks::Context;
+use crate::checks::packages::install_release;
 use crate::formats::launch::Entry;
 use crate::process::worker::Worker;
 use crate::report::Report;
@@ -71,14 +73,17 @@ pub fn run(task: Task, report: &mut Report) -> Result<()> {
         has_gpu: !snapshot.visible_gpus().is_empty(),
         has_install: python.is_some(),
     }
-    .plan();
+    .plan(install_release(
+        &Context::new(snapshot),
+        "name its environment with --python, or install it",
+    ));
 
     let mut results = Results::new(report);
     for finding in &plan.findings {
         results.report.add(finding.clone());
     }
     if plan.cpu || plan.hybrid {
-        let kernels = cpu::Kernels::choose(task, results.report)?;
+        let kernels = cpu::Kernels::choose(task, results.report);
         if plan.cpu {
             cpu::run(task, &kernels, &mut results)?;
         }

@@ -51,7 +51,8 @@ impl Situation<'_> {
         self.choices.is_empty() || self.names(Choice::All) || self.names(choice)
     }
 
-    pub fn plan(&self) -> Plan {
+    /// `install` is how to get KTransformers on this machine.
+    pub fn plan(&self, install: Fix) -> Plan {
         let mut plan = Plan { cpu: self.wants(Choice::Cpu), ..Plan::default() };
 
         // A named GPU back end is tried whatever the survey saw: the driver has the last word.
@@ -74,11 +75,8 @@ impl Situation<'_> {
                 || (self.has_workload && self.wants(Choice::Installed));
             if self.install_required || is_asked {
                 let message = "kt-kernel is not installed in this Python environment";
-                let fix = Fix::new("name its environment with --python, or install it");
-                let finding = UNAVAILABLE.error("kt-kernel", message);
-                plan.findings.push(
-                    finding.fix(fix.install(["ktransformers[sglang]"])).caused_by(NOT_INSTALLED),
-                );
+                let finding = UNAVAILABLE.error("kt-kernel", message).fix(install);
+                plan.findings.push(finding.caused_by("python.broken").caused_by(NOT_INSTALLED));
             } else if self.wants(Choice::Installed) {
                 let message = "no kt-kernel was found, so the installed back end did not run";
                 let fix = Fix::new("name its environment with --python");
@@ -102,7 +100,7 @@ mod tests {
 
     /// The back ends that run, then each finding's severity and subject.
     fn outline(situation: Situation) -> String {
-        let plan = situation.plan();
+        let plan = situation.plan(Fix::new(""));
         let backends = [
             (plan.cpu, "cpu"),
             (plan.cuda, "cuda"),

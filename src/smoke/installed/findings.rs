@@ -8,7 +8,7 @@ use super::row::{Row, Verdict};
 use crate::arch::Variant;
 use crate::report::{Finding, Fix, Report, Severity, Skipped, found, pass};
 use crate::smoke::Task;
-use crate::smoke::compare::Measured;
+use crate::smoke::compare::{Measured, figure};
 use crate::smoke::failure::Failure;
 use crate::smoke::pages::{FAILED, LEFT_OUT, UNAVAILABLE, UNDECIDED, WRONG_OUTPUT};
 use crate::smoke::results::Results;
@@ -106,7 +106,10 @@ impl<'a> Judge<'a> {
                     return report
                         .record(&WRONG_OUTPUT, pass(format!("{who}: {worst} against {against}")));
                 }
-                let message = format!("{who} computes layer {} wrongly: {worst}", worst.layer);
+                let layers = batches.chunk_by(|a, b| a.layer == b.layer);
+                let mut layers = layers.filter_map(|layer| Measured::worst(layer.iter().copied()));
+                let first = layers.find(|layer| !layer.passes()).unwrap_or(worst);
+                let message = format!("{who} computes layer {} wrongly: {first}", first.layer);
                 WRONG_OUTPUT
                     .finding(severity, method, message)
                     .evidence_from(by_layer(batches))
@@ -212,13 +215,8 @@ fn is_illegal_instruction(row: &Row) -> bool {
 /// `layer 0: 0.0041 at 1 token, 0.34 at 64 tokens`.
 fn by_layer(batches: &[Measured]) -> impl Iterator<Item = String> {
     batches.chunk_by(|a, b| a.layer == b.layer).map(|layer| {
-        let error = |m: &Measured| {
-            format!(
-                "{} at {}",
-                crate::smoke::compare::figure(m.error),
-                words::count(m.tokens, "token")
-            )
-        };
+        let error =
+            |m: &Measured| format!("{} at {}", figure(m.error), words::count(m.tokens, "token"));
         format!("layer {}: {}", layer[0].layer, words::list(layer.iter().map(error)))
     })
 }

@@ -21,6 +21,7 @@ use crate::smoke::compare::{Measured, worst_token_error};
 use crate::smoke::reference::MOST_THREADS;
 use crate::smoke::sample::{BATCHES, Sample, TOKENS};
 use crate::smoke::weights::Expert;
+use crate::survey::model::Format;
 use crate::words;
 
 const DEQUANTISE: &str = include_str!("../../../probes/dequantise_gguf.py");
@@ -34,6 +35,9 @@ const SLOWEST_BYTES_A_SECOND: u64 = 20 << 20;
 const QUANTISER_MARGIN: f64 = 1.5;
 /// An output of zeros has an error of 1.
 const LOOSEST_TOLERANCE: f64 = 0.9;
+/// kt_kernel computes this GGUF type with up to six times the error of the others.
+const IQ4_XS: Format = Format::Gguf(23);
+const IQ4_XS_TOLERANCE: f64 = 0.2;
 
 /// The weights are not of the size that kt_kernel was told.
 #[derive(Debug)]
@@ -80,6 +84,13 @@ impl Workload<'_> {
         // kt_kernel's AVX-512 and AMX kernels switch to their prefill code past this length.
         let prefill = (4 * self.shape.experts / self.shape.top_k + 1).min(LONGEST_BATCH);
         BATCHES.into_iter().chain((prefill > TOKENS).then_some(prefill)).collect()
+    }
+
+    fn tolerance(&self) -> f64 {
+        if self.weights.experts.is_some_and(|experts| experts.formats.contains(&IQ4_XS)) {
+            return IQ4_XS_TOLERANCE;
+        }
+        Method::named(&self.method).map_or(COARSE, |method| method.tolerance)
     }
 
     /// The pools that converted weights were made for, where only that can show a fault.
@@ -179,7 +190,7 @@ impl Workload<'_> {
         python: &Interpreter,
     ) -> Result<Vec<Measured>> {
         let checkpoint = Checkpoint::open(Path::new(source.path), source.container, &self.layers)?;
-        let tolerance = Method::named(&self.method).map_or(COARSE, |method| method.tolerance);
+        let tolerance = self.tolerance();
         let (experts, hidden) = (self.sampled_experts(), self.shape.hidden);
         let expected = |layer, sample: &Sample| {
             let load = |id| {
