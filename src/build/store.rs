@@ -71,7 +71,7 @@ impl Store {
     }
 
     /// The `kt build` that makes an artifact in this store. The short name may be kt-kernel's.
-    pub(super) fn build_command(&self, target: Option<Target>) -> Vec<String> {
+    pub fn build_command(&self, target: Option<Target>) -> Vec<String> {
         let mut command = vec!["kt-preflight".to_owned(), "build".to_owned()];
         command.extend(target.into_iter().flat_map(|target| ["--arch".into(), target.to_string()]));
         let named = self.folder().filter(|_| self.named);

@@ -170,7 +170,8 @@ fn a_hang_is_cut_off() -> Done {
 }
 
 fn an_artifact_that_does_not_load_is_a_finding() -> Done {
-    let sandbox = built_after("echo 'int something_else;' > \"$unit\"")?;
+    let sandbox =
+        built_after("echo 'extern int newer_libc; int *need = &newer_libc;' >> \"$unit\"")?;
     let ran = sandbox.kt(RUN).finish().exits(1);
     assert_eq!(ran.ids("error"), ["smoke.bad-artifact"]);
     assert!(backend(&ran, "cpu")["kernels"].as_str().unwrap().contains("linked-in"));
