@@ -5,6 +5,7 @@ pub mod backend;
 pub mod compare;
 mod cpu;
 pub mod failure;
+mod gpu;
 pub mod hybrid;
 pub mod installed;
 mod model;
@@ -34,7 +35,7 @@ use crate::report::Report;
 use crate::request::{Request, Requirement};
 use crate::survey::{Fact, Snapshot};
 
-pub const WORKERS: &[Worker] = &[cpu::WORKER];
+pub const WORKERS: &[Worker] = &[cpu::WORKER, gpu::WORKER];
 
 /// The embedded model's experts in each layer, and so the most that `--gpu-experts` can be.
 pub const EXPERTS: u8 = 8;
@@ -82,12 +83,15 @@ pub fn run(task: Task, report: &mut Report) -> Result<()> {
     for finding in &plan.findings {
         results.report.add(finding.clone());
     }
+    let mut cpu_half = None;
     if plan.cpu || plan.hybrid {
         let kernels = cpu::Kernels::choose(task, results.report);
         if plan.cpu {
             cpu::run(task, &kernels, &mut results)?;
         }
+        cpu_half = plan.hybrid.then_some(kernels);
     }
+    gpu::run(task, plan.cuda, cpu_half, &mut results)?;
     if let Some(python) = python.filter(|_| plan.installed) {
         installed::run(task, python, method, &mut results)?;
     }

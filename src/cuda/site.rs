@@ -1,0 +1,101 @@
+//! Where kernels are to run: each visible GPU, with the artifact that the routing rule gives it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::devices::{self, Device, Uuid};
+use super::gpu::Gpu;
+use super::worker;
+use crate::build::{self, Artifact, Lookup, Store};
+use crate::process::worker::Worker;
+use crate::report::{Finding, Report};
+use crate::request::Request;
+use crate::smoke::pages::LEFT_OUT;
+use crate::survey::Snapshot;
+
+pub const WORKER: Worker = Worker { name: "cuda-devices", serve };
+
+/// Eight cards without persistence mode take many seconds to wake.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+pub struct Site {
+    pub device: Device,
+    /// `None` where there is none and none could be built.
+    pub artifact: Option<Artifact>,
+    /// Why each artifact was taken or passed over.
+    pub routing: Vec<String>,
+}
+
+/// What a worker needs to know of a site.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Code {
+    device: Uuid,
+    path: OsString,
+}
+
+impl Site {
+    pub fn code(&self) -> Option<Code> {
+        Some(Code { device: self.device.uuid, path: self.artifact.as_ref()?.path.clone().into() })
+    }
+
+    /// `the sm89 artifact /path/to/it`.
+    pub fn kernels(&self) -> String {
+        match &self.artifact {
+            Some(Artifact { target, path, .. }) => {
+                format!("the {target} artifact {}", path.display())
+            }
+            None => "no artifact".into(),
+        }
+    }
+}
+
+impl Code {
+    /// Loads the driver, so it belongs in a worker.
+    pub fn open(&self) -> Result<Gpu> {
+        Ok(Gpu::open(self.device, self.path.as_ref())?)
+    }
+}
+
+fn serve() -> Result<()> {
+    worker::serve(|(), _| Ok(devices::visible()?))
+}
+
+/// Asks the driver for its GPUs, and builds the artifacts that they lack. `report` hears of all
+/// that stands in the way. Unless a GPU was `asked` for, having no compiler is only a note.
+pub fn sites(
+    request: &Request,
+    snapshot: &Snapshot,
+    asked: bool,
+    report: &mut Report,
+) -> Result<Vec<Site>> {
+    let devices: Vec<Device> = worker::ask(WORKER, &(), DEADLINE)?.unwrap_or_else(|stopped| {
+        report.add(stopped.finding("cuda", "CUDA"));
+        Vec::new()
+    });
+
+    let store = Store::open(request.artifacts.as_deref());
+    let mut lookups = BTreeMap::new();
+    let equip = |device: Device| {
+        let lookup = lookups.entry(device.sm).or_insert_with(|| {
+            let mut lookup = build::ensure_gpu(&store, snapshot, device.sm);
+            let excuse = if asked { None } else { excuse(&device, &lookup) };
+            let findings = std::mem::take(&mut lookup.findings);
+            excuse.map_or(findings, |note| vec![note]).into_iter().for_each(|f| report.add(f));
+            lookup
+        });
+        Site { device, artifact: lookup.artifact.clone(), routing: lookup.reasons.clone() }
+    };
+    Ok(devices.into_iter().map(equip).collect())
+}
+
+fn excuse(device: &Device, lookup: &Lookup) -> Option<Finding> {
+    let lacks_compiler =
+        |finding: &&Finding| matches!(finding.id, "build.no-compiler" | "build.unsupported-target");
+    let cause = lookup.findings.iter().find(lacks_compiler)?;
+    let message = format!("no kernels ran on {}: {}", device.sm, cause.message);
+    Some(LEFT_OUT.note(device.sm, message).evidence_from(&cause.evidence).fix(cause.fix.clone()))
+}
