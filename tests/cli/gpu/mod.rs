@@ -1,5 +1,16 @@
+//! The GPU back ends, on the stand-in driver of tests/standin/cuda.
+
+mod faults;
+mod kernels;
+mod planted;
+mod rig;
+mod routing;
+
 use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![]
+    [faults::tests(), kernels::tests(), planted::tests(), routing::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
