@@ -7,6 +7,9 @@ import sys
 import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 
+# Python holds a path's undecodable bytes as lone surrogates, and kt as private-use characters.
+RAW_BYTES = {0xDC00 + byte: 0x10FF00 + byte for byte in range(0x80, 0x100)}
+
 
 def include_folder() -> str:
     # Debian's own scheme points into /usr/local, where the headers never are.
@@ -35,8 +38,8 @@ def main() -> None:
         "has_pip": PathFinder.find_spec("pip") is not None,
         "externally_managed": externally_managed(),
     }
-    with open(3, "w", encoding="utf-8", errors="replace") as reply:
-        reply.write(json.dumps(facts, ensure_ascii=False) + "\n")
+    with open(3, "w", encoding="utf-8") as reply:
+        reply.write(json.dumps(facts, ensure_ascii=False).translate(RAW_BYTES) + "\n")
 
 
 main()

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Command;
+use clap_complete::Shell;
 use clap_mangen::Man;
 
 use super::output::print;
@@ -15,10 +16,14 @@ fn our_name() -> &'static str {
     if called.is_some_and(|path| path.ends_with("kt")) { "kt" } else { "kt-preflight" }
 }
 
-pub fn completions(mut cli: Command, shell: clap_complete::Shell) -> Result<Status> {
+pub fn completions(mut cli: Command, shell: Shell) -> Result<Status> {
+    // clap_complete's bash script completes no flag of a program with a hyphen in its name.
+    let inner = if shell == Shell::Bash { our_name().replace('-', "") } else { our_name().into() };
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut cli, our_name(), &mut script);
-    print(&String::from_utf8(script)?).map(|()| Status::Ready)
+    clap_complete::generate(shell, &mut cli, &inner, &mut script);
+    let script =
+        String::from_utf8(script)?.replace(&format!(" {inner}\n"), &format!(" {}\n", our_name()));
+    print(&script).map(|()| Status::Ready)
 }
 
 /// One page, with a section for each command.

@@ -1,6 +1,6 @@
 //! Removes what identifies a person or a machine from text that will be pasted in public.
 
-use std::sync::LazyLock;
+use std::net::{IpAddr, SocketAddr};
 
 use regex::{Captures, Regex};
 use serde_json::Value;
@@ -21,10 +21,16 @@ const COMMON_NAMES: &[&str] = &[
 
 const SECRET_NAME: &str = r"--[\w-]*(?:api-?key|password|secret|(?:hf|auth|access)-token)|\b\w*(?:KEY|PASSWORD|SECRET|_TOKEN)";
 
-static SECRET_FLAG: LazyLock<Regex> = LazyLock::new(|| rule(&format!("^(?:{SECRET_NAME})$")));
+const TYPED_FIELDS: [&str; 6] =
+    ["vars", "variables", "arguments", "from_config", "program", "uuid"];
 
 fn rule(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is fixed or escaped")
+}
+
+fn is_address(text: &str) -> bool {
+    let address = text.parse().or_else(|_| text.parse::<SocketAddr>().map(|socket| socket.ip()));
+    address.is_ok_and(|address: IpAddr| !address.is_loopback() && !address.is_unspecified())
 }
 
 pub struct Mask {
@@ -120,30 +126,20 @@ impl Mask {
     }
 
     pub fn json(&self, value: &mut Value) {
+        self.walk(value, false);
+    }
+
+    /// Outside what the user typed, a bare word belongs to the format, even if a host is named so.
+    fn walk(&self, value: &mut Value, typed: bool) {
+        let is_bare =
+            |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         match value {
-            Value::String(text) => *text = self.text(text),
-            Value::Array(items) => {
-                let mut previous = String::new();
-                for item in items {
-                    let word = item.as_str().unwrap_or("-").to_owned();
-                    match previous.as_str() {
-                        _ if word.starts_with('-') => self.json(item),
-                        flag if SECRET_FLAG.is_match(flag) => *item = HIDDEN.into(),
-                        flag @ ("--host" | "--dist-init-addr") => {
-                            *item = self.text(&format!("{flag}={word}"))[flag.len() + 1..].into();
-                        }
-                        _ => self.json(item),
-                    }
-                    previous = word;
-                }
-            }
+            Value::String(text) if typed && is_address(text) => *text = "HOST".into(),
+            Value::String(text) if typed || !is_bare(text) => *text = self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item, typed)),
             Value::Object(fields) => {
                 for (key, mut field) in std::mem::take(fields) {
-                    if field.is_string() && SECRET_FLAG.is_match(&key) {
-                        field = HIDDEN.into();
-                    }
-                    self.json(&mut field);
-                    // Other keys are the format's own.
+                    self.walk(&mut field, typed || TYPED_FIELDS.contains(&&*key));
                     fields.insert(if key.contains('/') { self.text(&key) } else { key }, field);
                 }
             }
@@ -205,12 +201,10 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_goes_with_its_flag_in_any_shape() {
-        let mut value = json!([["--api-key", "s", "--host", "10.0.0.2", "--tp", "2"], {"--admin-api-key": "s"}]);
+    fn only_typed_words_can_be_names_or_addresses() {
+        let words = json!(["node7", "10.0.0.2", "0.0.0.0"]);
+        let mut value = json!({"arguments": words, "other": words});
         mask().json(&mut value);
-        assert_eq!(
-            value,
-            json!([["--api-key", "MASKED", "--host", "HOST", "--tp", "2"], {"--admin-api-key": "MASKED"}])
-        );
+        assert_eq!(value, json!({"arguments": ["HOST", "HOST", "0.0.0.0"], "other": words}));
     }
 }

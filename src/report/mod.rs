@@ -45,6 +45,11 @@ pub enum Block {
         title: String,
         lines: Vec<String>,
     },
+    /// Shell lines, which are never wrapped, so that they can be pasted.
+    Commands {
+        title: String,
+        lines: Vec<String>,
+    },
     Table {
         title: String,
         header: Vec<String>,

@@ -45,7 +45,14 @@ fn argv(words: &[&str]) -> Argv {
 
 impl Platform {
     pub fn commands(&self, fix: &Fix) -> Vec<Argv> {
-        fix.steps.iter().flat_map(|step| self.step_commands(step)).collect()
+        let mut commands = Vec::new();
+        // Steps repeat their preparation, such as `apt-get update`.
+        for command in fix.steps.iter().flat_map(|step| self.step_commands(step)) {
+            if !commands.contains(&command) {
+                commands.push(command);
+            }
+        }
+        commands
     }
 
     pub fn step_commands(&self, step: &Step) -> Vec<Argv> {

@@ -56,6 +56,9 @@ pub(super) fn block(block: &Block, style: Style) -> String {
         Block::Lines { title, lines } => {
             (title, lines.iter().map(|line| wrapped("  ", line, 4, style)).collect())
         }
+        Block::Commands { title, lines } => {
+            (title, lines.iter().map(|line| format!("  {}", printable(line))).collect())
+        }
         Block::Table { title, header, rows } => {
             let mut table = Table::new();
             table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
@@ -67,7 +70,7 @@ pub(super) fn block(block: &Block, style: Style) -> String {
             (title, table.lines().map(|line| format!(" {}", line.trim_end())).collect())
         }
     };
-    format!("{}\n{}", wrapped("", title, 2, style), lines.join("\n"))
+    [vec![wrapped("", title, 2, style)], lines].concat().join("\n")
 }
 
 /// The checks that could not be decided, and under `-v` all that found nothing.

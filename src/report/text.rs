@@ -2,9 +2,12 @@
 
 use std::fmt::Write;
 
+use crate::formats::text::{raw_byte, to_path};
+
 /// Whether a character can move the cursor, start an escape sequence or reorder what is shown.
 fn is_unsafe(c: char) -> bool {
     c.is_control()
+        || raw_byte(c).is_some()
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
@@ -12,10 +15,11 @@ fn is_unsafe(c: char) -> bool {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        match c {
-            '\t' => shown.push(' '),
-            c if is_unsafe(c) => shown.extend(c.escape_default()),
-            c => shown.push(c),
+        match (c, raw_byte(c)) {
+            (_, Some(byte)) => shown.extend(byte.escape_ascii().map(char::from)),
+            ('\t', _) => shown.push(' '),
+            _ if is_unsafe(c) => shown.extend(c.escape_default()),
+            _ => shown.push(c),
         }
     }
     shown
@@ -30,7 +34,8 @@ pub fn shell_word(word: &str) -> String {
     if !word.contains(is_unsafe) {
         return format!("'{}'", word.replace('\'', r"'\''"));
     }
-    let escaped = word.bytes().fold(String::new(), |mut escaped, byte| {
+    let bytes = to_path(word).into_os_string().into_encoded_bytes();
+    let escaped = bytes.into_iter().fold(String::new(), |mut escaped, byte| {
         let _ = match byte {
             byte if plain(byte.into()) => write!(escaped, "{}", char::from(byte)),
             byte => write!(escaped, "\\x{byte:02x}"),
@@ -52,6 +57,13 @@ mod tests {
     #[test]
     fn escapes_do_not_reach_the_terminal() {
         assert_eq!(printable("a\x1b[2Jb\r\n模型\u{202e}"), r"a\u{1b}[2Jb\r\n模型\u{202e}");
+    }
+
+    #[test]
+    fn a_byte_that_is_not_utf8_can_be_read_and_pasted() {
+        use std::os::unix::ffi::OsStrExt;
+        let path = crate::formats::text::of_path(std::ffi::OsStr::from_bytes(b"/caf\xe9"));
+        assert_eq!((&*printable(&path), &*shell_word(&path)), (r"/caf\xe9", r"$'/caf\xe9'"));
     }
 
     #[test]

@@ -40,7 +40,7 @@ pub fn overlay(vars: &mut Vars, assigned: Vec<(String, String)>) {
 pub fn survey() -> Vars {
     std::env::vars_os()
         .filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.to_string_lossy().into()))
+            Some((name.into_string().ok()?, crate::formats::text::of_path(value)))
         })
         .filter(|(name, _)| is_kept(name))
         .collect()

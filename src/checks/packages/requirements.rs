@@ -33,7 +33,10 @@ impl Demand<'_> {
 
 /// What is asked of each package, by its name, with the roots' demands first.
 fn demands(python: &Python) -> Result<BTreeMap<&str, Vec<Demand<'_>>>, Skipped> {
-    let mut reached: Vec<_> = roots(python).collect();
+    // Beside its fork, stock sglang is the intruder, and what it asks for does not count.
+    let forked = python.distribution("sglang-kt").is_some();
+    let mut reached: Vec<_> =
+        roots(python).filter(|root| !(forked && root.name == "sglang")).collect();
     if reached.is_empty() {
         return not_applicable("no KTransformers");
     }
@@ -87,11 +90,8 @@ pub const CONFLICTING_PINS: Check = Check {
 
 fn conflicting_pins(cx: &Context) -> Outcome {
     let python = cx.python()?;
-    // With both sglangs installed, the overwrite is the fault.
-    let forked = python.distribution("sglang-kt").is_some();
-    let counts = |demand: &Demand| demand.is_from_root() && !(forked && demand.by.name == "sglang");
     let conflict = demands(python)?.into_iter().find_map(|(name, mut demands)| {
-        demands.retain(counts);
+        demands.retain(Demand::is_from_root);
         let first = *demands.first()?;
         let second = *settle(&demands).1.first()?;
         let message =

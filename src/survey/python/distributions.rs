@@ -40,8 +40,8 @@ impl Distribution {
     }
 
     /// The folder of the search path that holds it.
-    pub fn site(&self) -> &Path {
-        Path::new(&self.info).parent().unwrap_or(Path::new(""))
+    pub fn site(&self) -> PathBuf {
+        text::to_path(&self.info).parent().map(Path::to_owned).unwrap_or_default()
     }
 
     /// `torch==2.9.1`.
@@ -59,11 +59,11 @@ impl std::fmt::Display for Distribution {
 pub fn installed(python: &Python) -> Vec<Distribution> {
     let mut seen = std::collections::HashSet::new();
     // A venv's lib64 is a link to its lib, and both can be on the path.
-    let folders = python.search_path.iter().map(Path::new);
+    let folders = python.folders();
     let folders =
         folders.filter(|folder| folder.canonicalize().is_ok_and(|real| seen.insert(real)));
     let (mut distributions, declared): (Vec<_>, Vec<_>) =
-        folders.flat_map(info_folders).filter_map(|info| read(&info)).unzip();
+        folders.flat_map(|folder| info_folders(&folder)).filter_map(|info| read(&info)).unzip();
     requirements::resolve(python, &mut distributions, &declared);
     distributions
 }

@@ -5,7 +5,7 @@ mod locate;
 mod requirements;
 mod torch;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -79,6 +79,16 @@ impl Python {
         (parts.next().unwrap_or(0), parts.next().unwrap_or(0))
     }
 
+    /// The interpreter, to run.
+    pub fn program(&self) -> PathBuf {
+        text::to_path(&self.executable)
+    }
+
+    /// The search path, to read from.
+    pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.search_path.iter().map(|entry| text::to_path(entry))
+    }
+
     pub fn is_venv(&self) -> bool {
         self.prefix != self.base_prefix
     }
@@ -93,7 +103,7 @@ pub fn survey(named: Option<&Path>, launched: Option<&Path>, vars: &Vars) -> Res
 
 fn describe(interpreter: &Path, vars: &Vars) -> Result<Python, String> {
     let mut command = process::python(interpreter, PROBE);
-    command.envs(vars.iter().filter(|(_, value)| !value.contains(char::REPLACEMENT_CHARACTER)));
+    command.envs(vars.iter().map(|(name, value)| (name, text::to_path(value))));
     let finished = process::run(&mut command, DEADLINE);
     let mut python: Python =
         finished.map_err(|error| format!("could not start: {error}"))?.reply()?;
@@ -105,7 +115,7 @@ fn describe(interpreter: &Path, vars: &Vars) -> Result<Python, String> {
 }
 
 fn installer(python: &Python) -> Installer {
-    let beside = Path::new(&python.executable).with_file_name("uv");
+    let beside = python.program().with_file_name("uv");
     let on_path = which::which("uv").ok().map(|_| "uv".to_owned());
     let uv = on_path.or_else(|| beside.is_file().then(|| text::of_path(beside)));
     let by = |name: &str| python.distributions.iter().filter(|d| d.installer == name).count();
@@ -117,7 +127,7 @@ fn installer(python: &Python) -> Installer {
 }
 
 fn conda(python: &Python) -> Option<String> {
-    Path::new(&python.prefix).join("conda-meta").is_dir().then(|| {
+    text::to_path(&python.prefix).join("conda-meta").is_dir().then(|| {
         let found =
             ["conda", "mamba", "micromamba"].into_iter().find(|name| which::which(name).is_ok());
         found.unwrap_or("conda").to_owned()

@@ -1,7 +1,5 @@
 //! What torch says of its own build, without importing it.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 
 use super::Python;
@@ -22,7 +20,7 @@ pub struct Torch {
 }
 
 pub fn survey(python: &Python) -> Fact<Torch> {
-    let mut folders = python.search_path.iter().map(|entry| Path::new(entry).join("torch"));
+    let mut folders = python.folders().map(|folder| folder.join("torch"));
     let Some(folder) = folders.find(|folder| folder.join("version.py").is_file()) else {
         return Fact::Absent;
     };

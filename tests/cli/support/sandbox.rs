@@ -53,6 +53,26 @@ impl Sandbox {
         Ok((env.clone(), env.join(SITE_PACKAGES)))
     }
 
+    /// Records a distribution in the `venv`, as `name version` and its Requires-Dist lines.
+    pub fn declare(&self, package: &str, requires: &[&str]) {
+        let (name, version) = package.split_once(' ').unwrap();
+        let requires: String =
+            requires.iter().map(|line| format!("Requires-Dist: {line}\n")).collect();
+        let info = format!("env/{SITE_PACKAGES}/{}-{version}.dist-info", name.replace('-', "_"));
+        self.write(
+            format!("{info}/METADATA"),
+            format!("Name: {name}\nVersion: {version}\n{requires}"),
+        );
+        self.write(format!("{info}/RECORD"), "");
+    }
+
+    /// Saves a snapshot that has these fields, and returns `kt doctor --from` it with these words.
+    pub fn doctor_from(&self, mut snapshot: Value, words: &str) -> Command {
+        snapshot["schema"] = 1.into();
+        self.write("snapshot.json", snapshot.to_string());
+        self.kt(&format!("doctor --from snapshot.json {words}"))
+    }
+
     /// A real environment to break, as hard links: delete or replace its files, never edit them.
     pub fn copy_of_env(&self, name: &str) -> Result<PathBuf, Skip> {
         stdout_of(Command::new("cp").arg("-al").arg(real_env(name)?).arg(self.path(name)));
@@ -73,6 +93,20 @@ impl Sandbox {
         command.args(words.split_whitespace());
         command
     }
+
+    /// As `kt`, under a cap on its address space.
+    pub fn kt_within_memory(&self, mib: u64, words: &str) -> Command {
+        let mut command = self.command("prlimit");
+        command.arg(format!("--as={}", mib << 20)).arg(KT).args(words.split_whitespace());
+        command
+    }
+}
+
+/// The text with CRLF, as UTF-8 with a byte-order mark and as both kinds of UTF-16.
+pub fn as_windows_saves(text: &str) -> [Vec<u8>; 3] {
+    let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+    [text.clone().into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
 }
 
 pub trait Finish {
@@ -134,6 +168,14 @@ impl Ran {
         let findings = report["findings"].as_array().unwrap().iter();
         let matching = findings.filter(|finding| finding["severity"] == severity);
         matching.map(|finding| finding["id"].as_str().unwrap().into()).collect()
+    }
+
+    /// The commands of a finding's fix, each joined by spaces.
+    #[track_caller]
+    pub fn fix(&self, id: &str) -> Vec<String> {
+        let commands: Vec<Vec<String>> =
+            serde_json::from_value(self.finding(id)["fix"]["commands"].clone()).unwrap();
+        commands.iter().map(|argv| argv.join(" ")).collect()
     }
 
     /// The JSON report's first finding with this id.
