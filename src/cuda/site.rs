@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::devices::{self, Device, Uuid};
 use super::gpu::Gpu;
 use super::worker;
+use crate::arch::Sm;
 use crate::build::{self, Artifact, Lookup, Store};
 use crate::process::worker::Worker;
 use crate::report::{Finding, Report};
 use crate::request::Request;
-use crate::smoke::pages::LEFT_OUT;
+use crate::smoke::pages::{LEFT_OUT, UNAVAILABLE};
 use crate::survey::Snapshot;
 
 pub const WORKER: Worker = Worker { name: "cuda-devices", serve };
@@ -81,10 +82,8 @@ pub fn sites(
     let mut lookups = BTreeMap::new();
     let equip = |device: Device| {
         let lookup = lookups.entry(device.sm).or_insert_with(|| {
-            let mut lookup = build::ensure_gpu(&store, snapshot, device.sm);
-            let excuse = if asked { None } else { excuse(&device, &lookup) };
-            let findings = std::mem::take(&mut lookup.findings);
-            excuse.map_or(findings, |note| vec![note]).into_iter().for_each(|f| report.add(f));
+            let lookup = build::ensure_gpu(&store, snapshot, device.sm);
+            findings_of(&lookup, device.sm, asked).into_iter().for_each(|f| report.add(f));
             lookup
         });
         Site { device, artifact: lookup.artifact.clone(), routing: lookup.reasons.clone() }
@@ -92,10 +91,16 @@ pub fn sites(
     Ok(devices.into_iter().map(equip).collect())
 }
 
-fn excuse(device: &Device, lookup: &Lookup) -> Option<Finding> {
-    let lacks_compiler =
-        |finding: &&Finding| matches!(finding.id, "build.no-compiler" | "build.unsupported-target");
-    let cause = lookup.findings.iter().find(lacks_compiler)?;
-    let message = format!("no kernels ran on {}: {}", device.sm, cause.message);
-    Some(LEFT_OUT.note(device.sm, message).evidence_from(&cause.evidence).fix(cause.fix.clone()))
+fn findings_of(lookup: &Lookup, sm: Sm, asked: bool) -> Vec<Finding> {
+    let mut findings = lookup.findings.clone();
+    let (None, Some(cause)) = (&lookup.artifact, lookup.findings.first()) else {
+        return findings;
+    };
+    let message = format!("no kernels ran on {sm}");
+    if !asked && matches!(cause.id, "build.no-compiler" | "build.unsupported-target") {
+        let note = LEFT_OUT.note(sm, message).evidence(&cause.message);
+        return vec![note.evidence_from(&cause.evidence).fix(cause.fix.clone())];
+    }
+    findings.push(UNAVAILABLE.error(sm, message).caused_by_subject(cause.id, &cause.subject));
+    findings
 }

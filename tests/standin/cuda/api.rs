@@ -47,6 +47,12 @@ extern "C" fn cuGetErrorString(_code: c_int, text: Out<*const c_char>) -> c_int 
     text.give(Ok(driver::last_error()))
 }
 
+/// NVRTC 13 asks any driver that it finds for a private interface, to cache what it compiles.
+#[unsafe(no_mangle)]
+extern "C" fn cuGetExportTable(table: Out<usize>, _id: usize) -> c_int {
+    table.give(Err(Code::NotFound.because("no private interfaces")))
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetCount(count: Out<c_int>) -> c_int {
     count.give(driver::count())
