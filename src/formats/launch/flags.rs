@@ -51,6 +51,8 @@ flags! {
     TRUST_REMOTE_CODE: "--trust-remote-code",
     NO_FUSION: "--disable-shared-experts-fusion",
     TOKENIZER: "--tokenizer-path",
+    EXPERT_LOCATION: "--init-expert-location",
+    NO_RADIX_CACHE: "--disable-radix-cache",
     HOST: "--host",
     PORT: "--port",
     CONFIG: "--config",
@@ -95,16 +97,18 @@ impl Flag {
 
     /// The flag that a typed name means: by an exact name, else as the only one that it abbreviates.
     pub fn typed_as(typed: &str) -> Option<Self> {
-        // The old stack's flags are written with underscores.
-        let typed = typed.replace('_', "-");
-        let exact = ALL.iter().find(|flag| flag.0.contains(&typed.as_str()));
-        let mut abbreviated =
-            ALL.iter().filter(|flag| flag.0.iter().any(|name| name.starts_with(&typed)));
+        let is_exact = |name: &&str| name.len() == typed.len() && abbreviates(typed, name);
+        let exact = ALL.iter().find(|flag| flag.0.iter().any(is_exact));
+        let mut abbreviated = ALL.iter().filter(|flag| flag.may_be(typed));
         exact.or_else(|| abbreviated.next().filter(|_| abbreviated.next().is_none())).copied()
     }
 
+    fn may_be(self, typed: &str) -> bool {
+        self.0.iter().any(|name| abbreviates(typed, name))
+    }
+
     fn is(self, argument: &Argument) -> bool {
-        Self::typed_as(&argument.flag) == Some(self)
+        self.may_be(&argument.flag) && Self::typed_as(&argument.flag) == Some(self)
     }
 
     /// The last occurrence, which is the one that counts.
@@ -158,6 +162,12 @@ impl Flag {
     pub fn remove(self, command: &mut Command) {
         command.arguments.retain(|argument| !self.is(argument));
     }
+}
+
+/// An underscore counts as a hyphen, since the old stack's flags are written with them.
+fn abbreviates(typed: &str, name: &str) -> bool {
+    let mut pairs = typed.bytes().zip(name.bytes());
+    typed.len() <= name.len() && pairs.all(|(a, b)| a == b || (a, b) == (b'_', b'-'))
 }
 
 #[cfg(test)]

@@ -88,7 +88,8 @@ impl Config {
             experts: experts_key.and_then(|key| size(&text[key])),
             experts_key: experts_key.map(str::to_owned),
             experts_per_token: first(&["num_experts_per_tok", "num_experts_per_token"]),
-            expert_width: experts_key.and(first(&["moe_intermediate_size", "intermediate_size"])),
+            expert_width: experts_key
+                .and(size(text.get("moe_intermediate_size").unwrap_or(&text["intermediate_size"]))),
             shared_experts: first(&["n_shared_experts"]).unwrap_or(0),
             swiglu_limit: text["swiglu_limit"].is_number(),
             quantisation: quantisation.map(Quantisation::from_json).unwrap_or_default(),

@@ -137,6 +137,19 @@ impl Model {
         self.damaged = folder.damaged;
     }
 
+    /// How `--kt-weight-path` must name it: by a path, and a split GGUF file by its folder.
+    pub fn location_for_cpu(&self) -> String {
+        let is_split = self.weights_in(Container::Gguf).is_some_and(|weights| weights.files > 1);
+        match self.location {
+            Location::Cached => self.path.clone(),
+            Location::File if is_split => {
+                let folder = Path::new(&self.given).parent().filter(|folder| *folder != "");
+                folder.map_or(".".to_owned(), text::of_path)
+            }
+            _ => self.given.clone(),
+        }
+    }
+
     pub fn exists(&self) -> bool {
         !matches!(self.location, Location::NotCached | Location::Nowhere)
     }

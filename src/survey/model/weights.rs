@@ -53,6 +53,16 @@ pub struct Experts {
     pub bytes: u64,
 }
 
+impl Experts {
+    /// The number of pools that converted weights were cut for.
+    pub fn shards(&self) -> Option<u32> {
+        self.formats.iter().find_map(|format| match format {
+            Format::Converted { shards, .. } => Some(*shards).filter(|&shards| shards > 0),
+            _ => None,
+        })
+    }
+}
+
 #[derive(Default)]
 struct Layer {
     naming: Naming,

@@ -23,6 +23,8 @@ pub struct Sglang {
     pub variable_defaults: BTreeMap<String, String>,
     /// It swaps in its packaged DeepSeek-V4 config only for models that are named DeepSeek.
     pub swaps_only_deepseek_configs: bool,
+    /// Its DeepSeek-V4 loader insists on a value for `SGLANG_DSV4_MODE`.
+    pub v4_needs_mode: bool,
     /// It turns shared-expert fusion off by itself when experts are on the CPU.
     pub turns_fusion_off: bool,
     /// The architectures for which it objects to torch 2.9.1 with cuDNN before 9.15.
@@ -59,6 +61,9 @@ impl Sglang {
                 .collect(),
             variable_defaults: VARIABLES.into_iter().filter_map(default).collect(),
             swaps_only_deepseek_configs: loader.contains("_peek_is_deepseek_arch"),
+            v4_needs_mode: package
+                .read("srt/models/deepseek_v4.py")
+                .contains("assert envs.SGLANG_DSV4_MODE.get() in"),
             turns_fusion_off: server_args
                 .contains("kt_weight_path is not None and not self.disable_shared_experts_fusion"),
             cudnn_guarded: literals(between(&configs, "\nmultimodal_model_archs = [", "]"))
