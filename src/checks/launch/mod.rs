@@ -14,8 +14,9 @@ mod threads;
 mod variables;
 
 pub use plan::Plan;
+pub use required::PROGRAM_MISSING;
 pub(crate) use rule::rules;
-pub use rule::{Edit, Fault, Mend, Rule, Ruling, corrected, fault, faults, sound};
+pub use rule::{Edit, Fault, Mend, Rule, Ruling, correct, fault, faults, sound};
 
 use super::{Context, Group};
 use crate::formats::launch::{Entry, flags};

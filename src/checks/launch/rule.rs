@@ -139,18 +139,25 @@ impl Rule {
         let needs_command =
             plan.launch.is_some() && found.iter().any(|fault| !fault.edits.is_empty());
         // A command with parts that were not expanded would not mean the same when printed.
-        let argv = (needs_command && plan.command.unexpanded.is_empty())
-            .then(|| corrected(&plan).command.argv());
+        let argv = (needs_command && plan.command.unexpanded.is_empty()).then(|| {
+            let mut corrected = plan.clone();
+            correct(&mut corrected);
+            corrected.command.argv()
+        });
         judged(found.into_iter().map(|fault| fault.with_fix(&plan, argv.as_deref())), evidence)
     }
 }
 
 impl Fault {
+    fn describe_edits(&self, command: &Command) -> String {
+        words::list(self.edits.iter().map(|edit| edit.describe(command)))
+    }
+
     fn with_fix(self, plan: &Plan, corrected: Option<&[String]>) -> Finding {
         if self.edits.is_empty() {
             return self.finding;
         }
-        let mut summary = words::list(self.edits.iter().map(|edit| edit.describe(&plan.command)));
+        let mut summary = self.describe_edits(&plan.command);
         if let Some(alternative) = &self.finding.fix {
             summary = format!("{summary}; or {}", alternative.summary);
         }
@@ -166,21 +173,27 @@ impl Fault {
     }
 }
 
-/// The plan with every fault mended that an edit can mend, including those that edits bring out.
-pub fn corrected<'a>(plan: &Plan<'a>) -> Plan<'a> {
-    let mut plan = plan.clone();
+/// Mends every fault that an edit can mend, including those that edits bring out. Returns what
+/// was done, each with the fault that it mends.
+pub fn correct(plan: &mut Plan) -> Vec<(String, String)> {
+    let (syntax, rest) = super::RULES.split_at(super::SYNTAX_RULES);
+    let mut done = Vec::new();
     for _ in 0..MAX_ROUNDS {
         let edited = |rule: &Rule| {
             let mut command = plan.command.clone();
-            let found = (rule.run)(&plan).ok()?.found;
+            let found = (rule.run)(plan).ok()?.found;
             found.iter().flat_map(|fault| &fault.edits).for_each(|edit| edit.apply(&mut command));
-            (command != plan.command).then_some(command)
+            (command != plan.command).then_some((command, found))
         };
-        let (syntax, rest) = super::RULES.split_at(super::SYNTAX_RULES);
-        match syntax.iter().chain(model::RULES).chain(rest).find_map(edited) {
-            Some(command) => plan.command = command,
-            None => break,
-        }
+        let Some((command, found)) = syntax.iter().chain(model::RULES).chain(rest).find_map(edited)
+        else {
+            break;
+        };
+        let mended = found.into_iter().filter(|fault| !fault.edits.is_empty());
+        done.extend(
+            mended.map(|fault| (fault.describe_edits(&plan.command), fault.finding.message)),
+        );
+        plan.command = command;
     }
-    plan
+    done
 }

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use ports::busy_ports;
 pub use user_config::UserConfig;
 
 use super::model::Model;
@@ -38,18 +37,24 @@ pub fn survey(request: &Request, _snapshot: &Snapshot) -> Result<Fact<Launch>> {
     let Some(mut command) = command(request)? else { return Ok(Fact::Absent) };
     command.from_config = config_arguments(&command)?;
 
-    let [model, weights] =
-        [flags::MODEL, flags::WEIGHT_PATH].map(|flag| flag.text(&command).given().map(Path::new));
-    let is_here = request.from.is_none();
-    let is_old = command.entry != Entry::Sglang;
-    Ok(Fact::Present(Launch {
-        cpu_weights: (model != weights)
-            .then(|| Model::named_by(&command, flags::WEIGHT_PATH))
-            .flatten(),
-        busy_ports: if is_here { busy_ports(&command) } else { Vec::new() },
-        user_config: (is_here && is_old).then(UserConfig::read).flatten(),
-        command,
-    }))
+    Ok(Fact::Present(Launch::of(command, request.from.is_none())))
+}
+
+impl Launch {
+    /// `runs_here` is false for a saved machine, whose ports and home folder are not this one's.
+    pub fn of(command: Command, runs_here: bool) -> Self {
+        let [model, weights] = [flags::MODEL, flags::WEIGHT_PATH]
+            .map(|flag| flag.text(&command).given().map(Path::new));
+        let is_old = command.entry != Entry::Sglang;
+        Self {
+            cpu_weights: (model != weights)
+                .then(|| Model::named_by(&command, flags::WEIGHT_PATH))
+                .flatten(),
+            busy_ports: if runs_here { ports::busy_ports(&command) } else { Vec::new() },
+            user_config: (runs_here && is_old).then(UserConfig::read).flatten(),
+            command,
+        }
+    }
 }
 
 /// What a launch command says before its program's own flags.

@@ -13,8 +13,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use config::{Attention, Config};
-pub use files::{DamagedFile, Series};
+pub use config::Config;
+pub use files::DamagedFile;
 pub use format::{FP8_BLOCK, Format};
 pub use locate::Location;
 pub use naming::{InLayer, Naming, Projection, Style};
