@@ -1,0 +1,102 @@
+//! What a log has shown so far. Its size is bounded by the tables, whatever the log's length.
+
+use std::collections::BTreeMap;
+
+use super::pattern::Values;
+use super::tables::{Kind, SIGNATURES, Signature, Stage};
+
+/// What a pattern is there for.
+#[derive(Clone, Copy)]
+pub enum Role {
+    Ignored,
+    Success(Stage),
+    Signature(usize),
+    Effect,
+    Unexplained,
+    Clue(&'static str),
+}
+
+/// How a line presents the error that it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Voice {
+    Error,
+    Warning,
+    /// A traceback's copy of the code that raises it.
+    Source,
+}
+
+/// The first match of something, and how often it matched.
+#[derive(Clone, Debug)]
+pub struct Hit {
+    pub line: u64,
+    pub times: u64,
+    pub quote: String,
+    pub values: Values,
+}
+
+#[derive(Default)]
+pub struct Reading {
+    pub lines: u64,
+    hits: BTreeMap<(usize, Voice), Hit>,
+    pub clues: BTreeMap<&'static str, Hit>,
+    /// The first line that says only that something failed.
+    pub effect: Option<Hit>,
+    /// The first error that no signature knows.
+    pub unexplained: Option<Hit>,
+    /// The line of the last failure: no success takes back what came before it.
+    failed_at: u64,
+    pub success: Option<(Stage, u64)>,
+    /// How many warnings and errors a success has shown to be harmless.
+    pub survived: u64,
+}
+
+impl Reading {
+    /// Takes the matches in the order of the log. `hit` is called only for the first of its kind.
+    pub fn note(&mut self, role: Role, voice: Voice, line: u64, hit: impl FnOnce() -> Hit) {
+        match role {
+            Role::Clue(name) => self.clues.entry(name).or_insert_with(hit).times += 1,
+            Role::Signature(index) => {
+                let signature = &SIGNATURES[index];
+                let in_full = signature.even_as_warning || matches!(signature.kind, Kind::Warning | Kind::Harmless);
+                let voice = if voice == Voice::Warning && in_full { Voice::Error } else { voice };
+                self.hits.entry((index, voice)).or_insert_with(hit).times += 1;
+            }
+            Role::Success(stage) => self.succeed(stage, line),
+            Role::Effect if voice == Voice::Error => {
+                self.effect.get_or_insert_with(hit);
+                self.failed_at = line;
+            }
+            Role::Unexplained if voice == Voice::Error => self.unexplained.get_or_insert_with(hit).times += 1,
+            Role::Ignored | Role::Effect | Role::Unexplained => {}
+        }
+    }
+
+    fn succeed(&mut self, stage: Stage, line: u64) {
+        self.success = Some((stage, line));
+        self.hits.retain(|&(index, voice), hit| {
+            let signature = &SIGNATURES[index];
+            let settled = match (signature.kind, stage) {
+                (Kind::Harmless, _) => false,
+                (Kind::Warning, _) => signature.stage == Stage::Installing,
+                (_, Stage::Running) => true,
+                (_, Stage::Installing) => {
+                    signature.stage == Stage::Installing || signature.even_as_warning || voice != Voice::Error
+                }
+            };
+            let survived = settled && !signature.lasting && hit.line > self.failed_at;
+            self.survived += u64::from(survived);
+            !survived
+        });
+        self.unexplained.take_if(|hit| hit.line > self.failed_at);
+    }
+
+    /// In the order of the tables.
+    pub fn hits(&self) -> impl Iterator<Item = (&'static Signature, Voice, &Hit)> {
+        self.hits.iter().map(|(&(index, voice), hit)| (&SIGNATURES[index], voice, hit))
+    }
+
+    /// Whether the log shows a failure that no success follows.
+    pub fn shows_failure(&self) -> bool {
+        self.unexplained.is_some() || self.failed_at > self.success.map_or(0, |(_, line)| line)
+    }
+}

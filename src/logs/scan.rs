@@ -1,0 +1,187 @@
+//! Finds every pattern in a stream, in constant memory.
+//!
+//! One automaton looks for all triggers at once; a pattern's own expression runs only around its triggers.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+use super::pattern::Pattern;
+use super::reading::{Hit, Reading, Role, Voice};
+use super::tables::{MARKS, SIGNATURES, Stage};
+use super::window::Window;
+
+const CHUNK: usize = 256 << 10;
+/// How far a match may reach from the line of its trigger.
+const REACH: usize = 400;
+/// The end of a window waits for the next chunk, and as much again is kept before it.
+const OVERLAP: usize = 6 << 10;
+/// How much of a long line is quoted on each side of a match.
+const QUOTED: usize = 160;
+
+struct Scanner {
+    /// In order of precedence.
+    patterns: Vec<(&'static Pattern, Role)>,
+    triggers: AhoCorasick,
+    /// For each trigger, its place in `patterns`.
+    owners: Vec<usize>,
+}
+
+struct Match {
+    pattern: usize,
+    span: Range<usize>,
+}
+
+pub fn scan(mut log: impl Read) -> io::Result<Reading> {
+    let scanner = Scanner::new();
+    let mut reading = Reading::default();
+    let mut window = Window::default();
+    let mut chunk = Vec::with_capacity(2 * CHUNK);
+    let mut reported = 0;
+    loop {
+        let ended = log.by_ref().take(CHUNK as u64).read_to_end(&mut chunk)? < CHUNK;
+        let whole = memchr::memrchr2(b'\n', b'\r', &chunk).filter(|_| !ended).map_or(chunk.len(), |end| end + 1);
+        window.append(&chunk[..whole]);
+        chunk.drain(..whole);
+
+        let settled = if ended { window.text.len() } else { window.text.len().saturating_sub(OVERLAP).max(reported) };
+        for found in scanner.matches(&window).iter().filter(|found| (reported..settled).contains(&found.span.start)) {
+            let (pattern, role) = scanner.patterns[found.pattern];
+            let line = window.line_at(found.span.start).number;
+            reading.note(role, voice(&window, found.span.start), line, || Hit {
+                line,
+                times: 0,
+                quote: quote(&window, &found.span),
+                values: pattern.values(&window.text, found.span.start),
+            });
+        }
+        if ended {
+            reading.lines = window.last_number();
+            return Ok(reading);
+        }
+        reported = settled - window.forget_before(settled.saturating_sub(OVERLAP));
+    }
+}
+
+impl Scanner {
+    fn new() -> Self {
+        let mut patterns = Vec::new();
+        let mut add = |group: &'static [Pattern], role| patterns.extend(group.iter().map(|pattern| (pattern, role)));
+        add(&MARKS.ignored, Role::Ignored);
+        add(&MARKS.installed, Role::Success(Stage::Installing));
+        add(&MARKS.serving, Role::Success(Stage::Running));
+        for (index, signature) in SIGNATURES.iter().enumerate() {
+            add(&signature.patterns, Role::Signature(index));
+        }
+        add(&MARKS.effects, Role::Effect);
+        add(&MARKS.unexplained, Role::Unexplained);
+        for (name, group) in &MARKS.clues {
+            add(group, Role::Clue(name));
+        }
+        let owned = |(owner, (pattern, _)): (usize, &(&Pattern, Role))| {
+            pattern.triggers().into_iter().map(move |trigger| (owner, trigger))
+        };
+        let (owners, triggers): (_, Vec<_>) = patterns.iter().enumerate().flat_map(owned).unzip();
+        let triggers = AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(triggers);
+        Self { patterns, triggers: triggers.expect("the tables are far below its limits"), owners }
+    }
+
+    /// The matches in order of position. Of two that overlap, the one with precedence stays.
+    fn matches(&self, window: &Window) -> Vec<Match> {
+        let mut claimed = vec![false; window.text.len()];
+        let mut matches = Vec::new();
+        for (index, places) in self.places(window).into_iter().enumerate() {
+            let (pattern, role) = self.patterns[index];
+            let is_clue = matches!(role, Role::Clue(_));
+            let spans = places.into_iter().flat_map(|place| {
+                let place = window.whole_lines(place);
+                let found = pattern.regex().find_iter(&window.text[place.clone()]);
+                found.map(move |found| place.start + found.start()..place.start + found.end())
+            });
+            // A clue only has to be seen, and may share its text with anything.
+            for span in spans.take(if is_clue { 2 } else { usize::MAX }) {
+                if is_clue || !claimed[span.clone()].contains(&true) {
+                    claimed[span.clone()].fill(true);
+                    matches.push(Match { pattern: index, span });
+                }
+            }
+        }
+        matches.sort_by_key(|found| found.span.start);
+        matches
+    }
+
+    /// For each pattern, the stretches of text around its triggers.
+    fn places(&self, window: &Window) -> Vec<Vec<Range<usize>>> {
+        let mut places = vec![Vec::<Range<usize>>::new(); self.patterns.len()];
+        for trigger in self.triggers.find_overlapping_iter(&window.squeezed) {
+            let line = window.line_of_squeezed(trigger.start());
+            let around = line.start.saturating_sub(REACH)..(line.end + REACH).min(window.text.len());
+            let places = &mut places[self.owners[trigger.pattern().as_usize()]];
+            match places.last_mut() {
+                Some(last) if around.start <= last.end => last.end = last.end.max(around.end),
+                _ => places.push(around),
+            }
+        }
+        places
+    }
+}
+
+/// Whether the text at `offset` is an error that happened, one that was survived, or only source code.
+fn voice(window: &Window, offset: usize) -> Voice {
+    let before = &window.text[offset.saturating_sub(REACH)..offset];
+    let head = memchr::memrchr(b'\n', before).map_or(before, |end| &before[end + 1..]);
+    let position = |word: &[u8]| head.windows(word.len()).position(|part| part.eq_ignore_ascii_case(word));
+    let starts = |word: &[u8]| window.text[offset - head.len()..].starts_with(word);
+    if starts(b"raise ") || starts(b"f\"") || starts(b"except ") {
+        return Voice::Source;
+    }
+    let called_warning = position(b"warn").is_some_and(|at| position(b"error").is_none_or(|error| at < error));
+    if (called_warning || window.line_at(offset).warned) && position(b"traceback").is_none() {
+        Voice::Warning
+    } else {
+        Voice::Error
+    }
+}
+
+/// The lines of a match as one line, cut to a readable length.
+fn quote(window: &Window, span: &Range<usize>) -> String {
+    let text = &window.text;
+    let start = memchr::memrchr(b'\n', &text[..span.start]).map_or(0, |end| end + 1);
+    let last = span.end.saturating_sub(1).max(span.start);
+    let end = memchr::memchr(b'\n', &text[last..]).map_or(text.len(), |end| last + end);
+    let from = start.max(span.start.saturating_sub(QUOTED));
+    let to = end.min(span.end.min(span.start + 2 * QUOTED) + QUOTED);
+    let shown = String::from_utf8_lossy(&text[from..to]).replace('\r', "").replace('\n', " ");
+    let dots = |cut: bool| if cut { "..." } else { "" };
+    format!("{}{}{}", dots(from > start), shown.trim_matches('\u{fffd}'), dots(to < end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_pattern_compiles_and_has_a_telling_trigger() {
+        for (pattern, _) in Scanner::new().patterns {
+            let triggers = pattern.triggers();
+            assert!(!triggers.is_empty() && triggers.iter().all(|trigger| trigger.len() >= 4), "{pattern:?}");
+            assert!(!pattern.regex().is_match(b"\n"), "{pattern:?}");
+        }
+    }
+
+    #[test]
+    fn a_match_is_seen_once_wherever_a_chunk_ends() {
+        let message = "Target \"a\" requires the language\n  dialect \"CUDA20\"\n";
+        for filler in ["loaded a layer\n", "one endless line "] {
+            for before in [CHUNK - OVERLAP - 20, CHUNK - 40, CHUNK - 20, CHUNK] {
+                let lines = before / filler.len();
+                let log = [filler.repeat(lines), message.into(), filler.repeat(1000)].concat();
+                let reading = scan(log.as_bytes()).unwrap();
+                let hits: Vec<_> = reading.hits().map(|(_, _, hit)| (hit.line, hit.times)).collect();
+                let line = if filler.ends_with('\n') { lines as u64 + 1 } else { 1 };
+                assert_eq!(hits, [(line, 1)], "{before} bytes of {filler:?}");
+            }
+        }
+    }
+}

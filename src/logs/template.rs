@@ -1,0 +1,88 @@
+//! Fills the texts of a cause with what its pattern matched: `{name}`, `{name|filter}`, `{name?default}`.
+
+use super::pattern::Values;
+use crate::formats::elf::symbol::{self, StringAbi};
+use crate::words;
+
+const LONGEST_VALUE: usize = 200;
+
+pub fn fill(template: &str, values: &Values) -> String {
+    let mut filled = String::new();
+    let mut rest = template;
+    while let Some((before, (hole, after))) = rest.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?))) {
+        let (hole, default) = hole.split_once('?').unwrap_or((hole, ""));
+        let (name, filter) = hole.split_once('|').unwrap_or((hole, ""));
+        let value = values.iter().find(|(known, _)| known == name).and_then(|(_, value)| apply(filter, value));
+        filled += before;
+        filled.extend(value.as_deref().unwrap_or(default).chars().take(LONGEST_VALUE));
+        rest = after;
+    }
+    filled + rest
+}
+
+fn apply(filter: &str, value: &str) -> Option<String> {
+    match filter {
+        "" => Some(value.into()),
+        "name" => value.rsplit('/').next().map(String::from),
+        "top" => value.split('.').next().map(String::from),
+        "package" => package_of(value),
+        "demangle" => Some(symbol::demangle(value)),
+        "torch-hint" => torch_hint(value),
+        "first-cuda" => first_cuda(value),
+        "ggml" => Some(ggml_type(value.parse().ok()?)),
+        "size" => value.parse().ok().map(words::bytes),
+        "divisors" => {
+            let total: u64 = value.parse().ok()?;
+            Some(words::list((1..=16).filter(|&parts| total.is_multiple_of(parts))))
+        }
+        _ => unreachable!("a test fills every template"),
+    }
+}
+
+/// `sgl_kernel` for `.../site-packages/sgl_kernel/sm100/common_ops.abi3.so`.
+fn package_of(path: &str) -> Option<String> {
+    let inside = path.rsplit_once("-packages/").map(|(_, inside)| inside);
+    let name = inside.or_else(|| path.rsplit('/').next().filter(|name| name.contains(".so")))?;
+    name.split(['/', '.']).next().map(String::from)
+}
+
+fn torch_hint(name: &str) -> Option<String> {
+    if symbol::string_abi(name) == Some(StringAbi::Old) {
+        return Some(": it uses the pre-C++11 string ABI, which torch left with 2.6.0+cu126 and 2.7".into());
+    }
+    crate::checks::native::torch_releases_with(name).map(|releases| format!(": it needs torch{releases}"))
+}
+
+/// The first toolkit that compiles for `compute_90a` or `sm_120`.
+fn first_cuda(arch: &str) -> Option<String> {
+    let target: crate::arch::GpuTarget = arch.replace("compute_", "sm").parse().ok()?;
+    Some(format!(" ({} or later)", target.first_cuda()?))
+}
+
+fn ggml_type(number: u32) -> String {
+    crate::formats::gguf::type_name(number).map_or_else(|| number.to_string(), |name| format!("{name} ({number})"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(template: &str, value: &str) -> String {
+        fill(template, &vec![("x".into(), value.into())])
+    }
+
+    #[test]
+    fn a_default_stands_in_for_what_is_missing() {
+        assert_eq!(with("{x} and {y?more}{z}", "{y}"), "{y} and more");
+        assert_eq!(with("{x|package?a library}", "ImportError"), "a library");
+    }
+
+    #[test]
+    fn filters_read_the_value() {
+        assert_eq!(with("{x|package}", "/v/site-packages/sgl_kernel/sm100/common_ops.abi3.so"), "sgl_kernel");
+        assert_eq!(with("{x|package}", "/v/site-packages/flash_attn_2_cuda.cpython-310.so"), "flash_attn_2_cuda");
+        assert_eq!(with("{x|divisors}", "40"), "1, 2, 4, 5, 8, 10");
+        assert_eq!(with("{x|first-cuda}", "compute_120"), " (12.8 or later)");
+        assert_eq!(with("{x|ggml}", "3"), "Q4_1 (3)");
+    }
+}
