@@ -1,1 +1,18 @@
-pub const PAGES: &[crate::report::Page] = &[];
+//! `kt explain LOG`: `scan` reads the log, `diagnosis` picks its root causes, `findings` words them.
+
+mod diagnosis;
+mod findings;
+mod fixes;
+mod live;
+mod pages;
+mod pattern;
+mod reading;
+mod scan;
+mod tables;
+mod template;
+mod window;
+
+pub use findings::report;
+pub use live::{Live, concerns_build};
+pub use pages::{PAGES, sources_of};
+pub use scan::scan;

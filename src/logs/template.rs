@@ -1,7 +1,9 @@
 //! Fills the texts of a cause with what its pattern matched: `{name}`, `{name|filter}`, `{name?default}`.
 
 use super::pattern::Values;
+use crate::arch::GpuTarget;
 use crate::formats::elf::symbol::{self, StringAbi};
+use crate::formats::gguf::GgmlType;
 use crate::words;
 
 const LONGEST_VALUE: usize = 200;
@@ -29,7 +31,7 @@ fn apply(filter: &str, value: &str) -> Option<String> {
         "demangle" => Some(symbol::demangle(value)),
         "torch-hint" => torch_hint(value),
         "first-cuda" => first_cuda(value),
-        "ggml" => Some(ggml_type(value.parse().ok()?)),
+        "ggml" => Some(GgmlType(value.parse().ok()?).to_string()),
         "size" => value.parse().ok().map(words::bytes),
         "divisors" => {
             let total: u64 = value.parse().ok()?;
@@ -47,20 +49,14 @@ fn package_of(path: &str) -> Option<String> {
 }
 
 fn torch_hint(name: &str) -> Option<String> {
-    if symbol::string_abi(name) == Some(StringAbi::Old) {
-        return Some(": it uses the pre-C++11 string ABI, which torch left with 2.6.0+cu126 and 2.7".into());
-    }
-    crate::checks::native::torch_releases_with(name).map(|releases| format!(": it needs torch{releases}"))
+    let old = symbol::string_abi(name) == Some(StringAbi::Old);
+    old.then(|| ": it uses the pre-C++11 string ABI, which torch left with 2.6.0+cu126 and 2.7".into())
 }
 
 /// The first toolkit that compiles for `compute_90a` or `sm_120`.
 fn first_cuda(arch: &str) -> Option<String> {
-    let target: crate::arch::GpuTarget = arch.replace("compute_", "sm").parse().ok()?;
+    let target: GpuTarget = arch.parse().ok()?;
     Some(format!(" ({} or later)", target.first_cuda()?))
-}
-
-fn ggml_type(number: u32) -> String {
-    crate::formats::gguf::type_name(number).map_or_else(|| number.to_string(), |name| format!("{name} ({number})"))
 }
 
 #[cfg(test)]
@@ -83,6 +79,6 @@ mod tests {
         assert_eq!(with("{x|package}", "/v/site-packages/flash_attn_2_cuda.cpython-310.so"), "flash_attn_2_cuda");
         assert_eq!(with("{x|divisors}", "40"), "1, 2, 4, 5, 8, 10");
         assert_eq!(with("{x|first-cuda}", "compute_120"), " (12.8 or later)");
-        assert_eq!(with("{x|ggml}", "3"), "Q4_1 (3)");
+        assert_eq!(with("{x|ggml}", "3"), "Q4_1");
     }
 }
