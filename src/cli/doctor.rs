@@ -53,7 +53,10 @@ pub fn run(args: &Args) -> Result<Status> {
     args.save.write(&snapshot)?;
     let mut verdict = report.conclude(&request.policy);
     if args.fix {
-        let mut again = || Ok(examine("doctor", &request)?.1.conclude(&request.policy));
+        let mut again = || {
+            let (snapshot, report) = examine("doctor", &request)?;
+            Ok((snapshot, report.conclude(&request.policy)))
+        };
         verdict = cure::apply(&snapshot, verdict, args.yes, &mut again)?;
     }
     args.output.emit(&verdict)

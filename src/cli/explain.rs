@@ -52,12 +52,16 @@ pub fn run(args: &Args) -> Result<Status> {
             request.intent.python_named = args.python.is_some();
             request.intent.purpose = logs::concerns_build(&reading).then_some(Purpose::Build);
             let (snapshot, doctor) = doctor::examine("doctor", &request)?;
-            let live = Live { name: text::of_path(named), doctor: doctor.conclude(&request.policy) };
+            let live =
+                Live { name: text::of_path(named), doctor: doctor.conclude(&request.policy) };
             (snapshot.platform(), Some(live))
         }
         None => {
             let host = survey::host::survey();
-            (Platform { manager: host.package_manager, root: host.root, ..Platform::default() }, None)
+            (
+                Platform { manager: host.package_manager, root: host.root, ..Platform::default() },
+                None,
+            )
         }
     };
     let mut report = Report::new("explain", platform);
@@ -67,7 +71,8 @@ pub fn run(args: &Args) -> Result<Status> {
 
 /// The id in `error[gpu.none]:`, as it is copied from a report.
 fn bare_id(word: &str) -> &str {
-    let inside = word.trim_end_matches(':').strip_suffix(']').and_then(|start| start.split_once('['));
+    let inside =
+        word.trim_end_matches(':').strip_suffix(']').and_then(|start| start.split_once('['));
     inside.map_or(word, |(_, id)| id)
 }
 
@@ -87,8 +92,12 @@ fn show_page(page: &Page, format: Format) -> Result<Status> {
     let Page { id, summary, explanation, .. } = page;
     let sources = logs::sources_of(id);
     let shown = if format == Format::Json {
-        let page = json!({"id": id, "summary": summary, "explanation": explanation, "sources": sources});
-        format!("{:#}\n", json!({"schema": 1, "status": Status::Ready, "findings": [], "page": page}))
+        let page =
+            json!({"id": id, "summary": summary, "explanation": explanation, "sources": sources});
+        format!(
+            "{:#}\n",
+            json!({"schema": 1, "status": Status::Ready, "findings": [], "page": page})
+        )
     } else {
         let width = output::terminal_style(false).width.unwrap_or(usize::MAX).min(100);
         let reports: String = sources.iter().map(|source| format!("- {source}\n")).collect();
@@ -103,8 +112,12 @@ fn list_pages(format: Format) -> Result<Status> {
     let mut pages: Vec<_> = catalog::pages().collect();
     pages.sort_by_key(|page| page.id);
     let shown = if format == Format::Json {
-        let pages: Vec<_> = pages.iter().map(|page| json!({"id": page.id, "summary": page.summary})).collect();
-        format!("{:#}\n", json!({"schema": 1, "status": Status::Ready, "findings": [], "pages": pages}))
+        let pages: Vec<_> =
+            pages.iter().map(|page| json!({"id": page.id, "summary": page.summary})).collect();
+        format!(
+            "{:#}\n",
+            json!({"schema": 1, "status": Status::Ready, "findings": [], "pages": pages})
+        )
     } else {
         let width = pages.iter().map(|page| page.id.len()).max().unwrap_or(0);
         pages.iter().map(|page| format!("{:width$}  {}\n", page.id, page.summary)).collect()

@@ -15,9 +15,13 @@ const REDIRECTIONS: [&str; 4] = ["PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PY
 /// Why this environment must not be changed, if so.
 pub fn refusal(python: &Python) -> Option<String> {
     if python.externally_managed && !python.is_venv() {
-        return Some(format!("{} belongs to the operating system; use a virtual environment", python.executable));
+        return Some(format!(
+            "{} belongs to the operating system; use a virtual environment",
+            python.executable
+        ));
     }
-    let denied = access(&python.site_packages, Access::WRITE_OK).is_err_and(|error| error != rustix::io::Errno::NOENT);
+    let denied = access(&python.site_packages, Access::WRITE_OK)
+        .is_err_and(|error| error != rustix::io::Errno::NOENT);
     denied.then(|| format!("this user may not write to {}", python.site_packages))
 }
 
@@ -54,19 +58,25 @@ impl Runner<'_> {
     }
 
     fn rehearse(&self, step: &Step) -> Result<(), String> {
-        let installs = matches!(step, Step::Packages { action, .. } if *action != Action::Uninstall);
+        let installs =
+            matches!(step, Step::Packages { action, .. } if *action != Action::Uninstall);
         if !installs || self.platform.installer == Installer::Missing {
             return Ok(());
         }
         for mut argv in self.platform.step_commands(step) {
             argv.push("--dry-run".into());
             tell(&format!("$ {}", shell_line(&argv)));
-            let output = installer(&argv).output().map_err(|error| format!("{} could not start: {error}", argv[0]))?;
+            let output = installer(&argv)
+                .output()
+                .map_err(|error| format!("{} could not start: {error}", argv[0]))?;
             let complaint = String::from_utf8_lossy(&output.stderr);
             // pip has --dry-run since 22.2, and Ubuntu 22.04 ships 22.0.
             if !output.status.success() && !complaint.contains("no such option") {
                 complaint.lines().for_each(|line| tell(&printable(line)));
-                return Err(format!("the plan was not started, because `{}` failed", shell_line(&argv)));
+                return Err(format!(
+                    "the plan was not started, because `{}` failed",
+                    shell_line(&argv)
+                ));
             }
         }
         Ok(())

@@ -27,7 +27,12 @@ const MOST_ROUNDS: usize = 3;
 type Examine<'a> = &'a mut dyn FnMut() -> Result<(Snapshot, Verdict)>;
 
 /// Cures what it can of `verdict`, and returns the doctor's last word. `examine` runs the doctor.
-pub fn apply(snapshot: &Snapshot, verdict: Verdict, yes: bool, examine: Examine) -> Result<Verdict> {
+pub fn apply(
+    snapshot: &Snapshot,
+    verdict: Verdict,
+    yes: bool,
+    examine: Examine,
+) -> Result<Verdict> {
     let before = verdict.findings().to_vec();
     let mut cure = Cure {
         python: snapshot.python.get().cloned().unwrap_or_default(),
@@ -77,7 +82,10 @@ impl Cure {
             let way_back = WayBack::save(&self.python)?;
             // Said now as well, since the installer may be interrupted.
             let restore = way_back.commands(&self.python, &self.platform);
-            tell(&format!("The package list is saved. To go back:\n  {}", restore.iter().map(|argv| shell_line(argv)).collect::<Vec<_>>().join("\n  ")));
+            tell(&format!(
+                "The package list is saved. To go back:\n  {}",
+                restore.iter().map(|argv| shell_line(argv)).collect::<Vec<_>>().join("\n  ")
+            ));
             self.way_back = Some(way_back);
         }
 
@@ -98,14 +106,18 @@ impl Cure {
     }
 
     fn tries(&self, finding: &Finding) -> usize {
-        self.tried.iter().filter(|tried| is_same(tried, finding) && tried.fix == finding.fix).count()
+        self.tried
+            .iter()
+            .filter(|tried| is_same(tried, finding) && tried.fix == finding.fix)
+            .count()
     }
 
     /// uv links files to its cache, so one that was damaged in place is damaged there too, and
     /// only a second reinstall, without the cache, restores it.
     fn most_tries(&self, finding: &Finding) -> usize {
         let plan = Plan::new([finding], &self.python, &[]);
-        let reinstalls = plan.packages.iter().any(|wanted| wanted.actions.contains(&Action::Reinstall));
+        let reinstalls =
+            plan.packages.iter().any(|wanted| wanted.actions.contains(&Action::Reinstall));
         1 + usize::from(reinstalls && matches!(self.platform.installer, Installer::Uv(_)))
     }
 
@@ -126,17 +138,23 @@ impl Cure {
 
     fn conclude(mut self, before: &[Finding]) -> Verdict {
         let now = self.verdict.findings();
-        let remains = |old: &Finding| now.iter().flat_map(|root| root.effects.iter().chain([root])).any(|new| is_same(old, new));
+        let remains = |old: &Finding| {
+            now.iter()
+                .flat_map(|root| root.effects.iter().chain([root]))
+                .any(|new| is_same(old, new))
+        };
         let gone = before.iter().filter(|old| !remains(old));
         self.outcome.mended = gone.map(|old| Named::new(old, &old.message)).collect();
 
         let left = Plan::new(now, &self.python, &self.installed);
         self.outcome.by_hand = outcome::commands(&left.by_hand, &self.platform);
-        self.outcome.set_aside = left.set_aside.iter().map(|(finding, why)| Named::new(finding, why)).collect();
+        self.outcome.set_aside =
+            left.set_aside.iter().map(|(finding, why)| Named::new(finding, why)).collect();
         let uncured = left.mends.iter().find(|finding| self.tries(finding) > 0);
         if let Some(finding) = uncured.filter(|_| self.outcome.state == State::Applied) {
             self.outcome.state = State::Failed;
-            self.outcome.reason = Some(format!("its commands ran, but {} is still there", finding.id));
+            self.outcome.reason =
+                Some(format!("its commands ran, but {} is still there", finding.id));
         }
         if let Some(way_back) = &self.way_back {
             self.outcome.saved = Some(text::of_path(&way_back.file));
@@ -157,5 +175,6 @@ fn is_same(a: &Finding, b: &Finding) -> bool {
 fn agrees() -> bool {
     let _ = write!(io::stderr(), "Apply it? [y/N] ");
     let mut answer = String::new();
-    io::stdin().read_line(&mut answer).is_ok() && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+    io::stdin().read_line(&mut answer).is_ok()
+        && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }

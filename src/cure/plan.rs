@@ -19,14 +19,20 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// `findings` come gravest first, so an error's fix wins over a warning's.
     /// `earlier` is what previous rounds installed, which this one must not undo.
-    pub fn new(findings: impl IntoIterator<Item = &'a Finding>, python: &Python, earlier: &[Wanted]) -> Self {
+    pub fn new(
+        findings: impl IntoIterator<Item = &'a Finding>,
+        python: &Python,
+        earlier: &[Wanted],
+    ) -> Self {
         let mut plan = Self::default();
         for finding in findings {
             if finding.severity > Severity::Note && finding.waived.is_none() {
                 plan.add(finding, python, earlier);
             }
         }
-        for wanted in plan.packages.iter_mut().filter(|wanted| wanted.actions.contains(&Action::Reinstall)) {
+        for wanted in
+            plan.packages.iter_mut().filter(|wanted| wanted.actions.contains(&Action::Reinstall))
+        {
             // A forced reinstall would otherwise also be an upgrade.
             let installed = python.version_of(&wanted.name).filter(|_| wanted.index.is_none());
             if let Some(version) = installed.filter(|version| wanted.allows(version)) {
@@ -43,19 +49,33 @@ impl<'a> Plan<'a> {
             match step {
                 Step::Packages { action, requirements, index } => {
                     for requirement in requirements {
-                        let Some(wanted) = Wanted::parse(*action, requirement, index.as_deref()) else {
-                            return self.set_aside.push((finding, format!("{requirement} is not a package of an index")));
+                        let Some(wanted) = Wanted::parse(*action, requirement, index.as_deref())
+                        else {
+                            return self.set_aside.push((
+                                finding,
+                                format!("{requirement} is not a package of an index"),
+                            ));
                         };
                         own.want(wanted);
                     }
                 }
-                Step::Conda(packages) if python.conda.is_some() => own.conda.extend_from_slice(packages),
+                Step::Conda(packages) if python.conda.is_some() => {
+                    own.conda.extend_from_slice(packages)
+                }
                 other => own.by_hand.push(other.clone()),
             }
         }
         let objection = |wanted: &Wanted| {
-            let conflict = self.packages.iter().chain(earlier).find(|other| other.conflicts_with(wanted));
-            conflict.map(|other| format!("it needs {}, but another fix needs {}", describe(wanted), describe(other)))
+            let conflict =
+                self.packages.iter().chain(earlier).find(|other| other.conflicts_with(wanted));
+            conflict
+                .map(|other| {
+                    format!(
+                        "it needs {}, but another fix needs {}",
+                        describe(wanted),
+                        describe(other)
+                    )
+                })
                 .or_else(|| own_build(wanted, python))
         };
         if let Some(reason) = own.packages.iter().find_map(objection) {
@@ -70,7 +90,9 @@ impl<'a> Plan<'a> {
         for step in own.by_hand {
             let merged = self.by_hand.iter_mut().find(|known| matches!(known, Step::System(_)));
             match (step, merged) {
-                (Step::System(more), Some(Step::System(packages))) => extend_with_new(packages, more),
+                (Step::System(more), Some(Step::System(packages))) => {
+                    extend_with_new(packages, more)
+                }
                 (step, _) => extend_with_new(&mut self.by_hand, vec![step]),
             }
         }
@@ -90,20 +112,30 @@ impl<'a> Plan<'a> {
     /// One step for each action and index. Removals go first and forced reinstalls last, so that
     /// files which two packages share end up as the reinstalled one has them.
     pub fn steps(&self) -> Vec<Step> {
-        let mut steps = Vec::from_iter((!self.conda.is_empty()).then(|| Step::Conda(self.conda.clone())));
-        for action in [Action::Uninstall, Action::Install, Action::InstallAlone, Action::Reinstall] {
+        let mut steps =
+            Vec::from_iter((!self.conda.is_empty()).then(|| Step::Conda(self.conda.clone())));
+        for action in [Action::Uninstall, Action::Install, Action::InstallAlone, Action::Reinstall]
+        {
             for wanted in self.packages.iter().filter(|wanted| wanted.actions.contains(&action)) {
                 let (requirement, index) = match action {
                     Action::Uninstall => (wanted.name.clone(), None),
                     _ => (wanted.to_string(), wanted.index.clone()),
                 };
                 let same = steps.iter_mut().find_map(|step| match step {
-                    Step::Packages { action: a, index: i, requirements } if (*a, &*i) == (action, &index) => Some(requirements),
+                    Step::Packages { action: a, index: i, requirements }
+                        if (*a, &*i) == (action, &index) =>
+                    {
+                        Some(requirements)
+                    }
                     _ => None,
                 });
                 match same {
                     Some(requirements) => requirements.push(requirement),
-                    None => steps.push(Step::Packages { action, requirements: vec![requirement], index }),
+                    None => steps.push(Step::Packages {
+                        action,
+                        requirements: vec![requirement],
+                        index,
+                    }),
                 }
             }
         }
@@ -140,7 +172,8 @@ mod tests {
     use crate::report::{Area, Fix, Page, Platform, shell_line};
     use crate::survey::python::Distribution;
 
-    const PAGE: Page = Page { id: "test.fault", area: Area::Packages, summary: "", explanation: "" };
+    const PAGE: Page =
+        Page { id: "test.fault", area: Area::Packages, summary: "", explanation: "" };
 
     fn python() -> Python {
         let installed = |name: &str, origin: Option<&str>| Distribution {
@@ -149,7 +182,8 @@ mod tests {
             origin: origin.map(String::from),
             ..Distribution::default()
         };
-        let distributions = vec![installed("sglang-kt", None), installed("kt-kernel", Some("/src/kt"))];
+        let distributions =
+            vec![installed("sglang-kt", None), installed("kt-kernel", Some("/src/kt"))];
         Python { distributions, ..Python::default() }
     }
 
@@ -158,7 +192,8 @@ mod tests {
     }
 
     fn lines(plan: &Plan) -> Vec<String> {
-        let commands = Platform::default().commands(&Fix { summary: String::new(), steps: plan.steps() });
+        let commands =
+            Platform::default().commands(&Fix { summary: String::new(), steps: plan.steps() });
         commands.iter().map(|command| shell_line(&command[3..])).collect()
     }
 
@@ -167,11 +202,17 @@ mod tests {
         let findings = errors([
             Fix::new("").reinstall(["sglang_kt"]).install(["torch>=2.9"]),
             Fix::new("").uninstall(["sglang"]).reinstall(["sglang-kt"]),
-            Fix::new("").install(["torch<2.10", "triton"]).packages(Action::InstallAlone, ["triton"]),
+            Fix::new("")
+                .install(["torch<2.10", "triton"])
+                .packages(Action::InstallAlone, ["triton"]),
         ]);
         assert_eq!(
             lines(&Plan::new(&findings, &python(), &[])),
-            ["uninstall --yes sglang", "install 'torch>=2.9,<2.10' triton", "install --force-reinstall --no-deps sglang-kt==0.7.2"]
+            [
+                "uninstall --yes sglang",
+                "install 'torch>=2.9,<2.10' triton",
+                "install --force-reinstall --no-deps sglang-kt==0.7.2"
+            ]
         );
     }
 
@@ -185,13 +226,20 @@ mod tests {
         let plan = Plan::new(&findings, &python(), &[]);
         assert_eq!(lines(&plan), ["install torch==2.9.1"]);
         assert_eq!(plan.set_aside[0].1, "it needs torch>=2.10, but another fix needs torch==2.9.1");
-        assert_eq!(plan.set_aside[1].1, "it needs torch removed, but another fix needs torch==2.9.1");
+        assert_eq!(
+            plan.set_aside[1].1,
+            "it needs torch removed, but another fix needs torch==2.9.1"
+        );
         assert!(!Plan::new(&findings[1..2], &python(), &plan.packages).changes_anything());
     }
 
     #[test]
     fn notes_waivers_and_source_builds_are_left_alone() {
-        let mut findings = errors([Fix::new("").install(["a"]), Fix::new("").install(["b"]), Fix::new("").reinstall(["kt-kernel"])]);
+        let mut findings = errors([
+            Fix::new("").install(["a"]),
+            Fix::new("").install(["b"]),
+            Fix::new("").reinstall(["kt-kernel"]),
+        ]);
         findings[0].severity = Severity::Note;
         findings[1].waived = Some("known".into());
         let plan = Plan::new(&findings, &python(), &[]);
@@ -201,7 +249,10 @@ mod tests {
 
     #[test]
     fn the_shell_and_other_commands_are_only_printed() {
-        let fix = Fix::new("").export("A", "1").command(["rm", "x"]).step(Step::Conda(vec!["gcc".into()]));
+        let fix = Fix::new("")
+            .export("A", "1")
+            .command(["rm", "x"])
+            .step(Step::Conda(vec!["gcc".into()]));
         let findings = errors([fix.clone(), fix.clone()]);
         let plan = Plan::new(&findings, &python(), &[]);
         assert!(!plan.changes_anything());

@@ -49,16 +49,21 @@ impl Wanted {
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        let two_indexes = self.index.is_some() && other.index.is_some() && self.index != other.index;
+        let two_indexes =
+            self.index.is_some() && other.index.is_some() && self.index != other.index;
         self.name == other.name
-            && (self.is_removal() != other.is_removal() || two_indexes || !self.share_a_version(other))
+            && (self.is_removal() != other.is_removal()
+                || two_indexes
+                || !self.share_a_version(other))
     }
 
     /// If two ranges meet, they meet at or just above a version that one of them names, or at 0.
     fn share_a_version(&self, other: &Self) -> bool {
         let named = self.specifiers.iter().chain(&other.specifiers).map(VersionSpecifier::version);
         let just_above = |version: &Version| Version::new([version.release(), &[0, 0, 1]].concat());
-        let mut candidates = named.flat_map(|version| [version.clone(), just_above(version)]).chain([Version::new([0])]);
+        let mut candidates = named
+            .flat_map(|version| [version.clone(), just_above(version)])
+            .chain([Version::new([0])]);
         candidates.any(|version| self.allows(&version) && other.allows(&version))
     }
 

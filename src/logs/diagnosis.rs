@@ -24,25 +24,40 @@ pub struct Fault<'a> {
 
 /// In the order of the log, errors first.
 pub fn diagnose(reading: &Reading) -> Vec<Fault<'_>> {
-    let mut all: Vec<_> = reading.hits().filter_map(|(signature, voice, hit)| fault(reading, signature, voice, hit)).collect();
+    let mut all: Vec<_> = reading
+        .hits()
+        .filter_map(|(signature, voice, hit)| fault(reading, signature, voice, hit))
+        .collect();
     all.sort_by_key(|fault| fault.hit.line);
-    let mut take = |wanted: &dyn Fn(&Fault) -> bool| all.extract_if(.., |fault| wanted(fault)).collect::<Vec<_>>();
+    let mut take = |wanted: &dyn Fn(&Fault) -> bool| {
+        all.extract_if(.., |fault| wanted(fault)).collect::<Vec<_>>()
+    };
     let harmless = take(&|fault| fault.signature.kind == Kind::Harmless);
     let in_source = take(&|fault| fault.voice == Voice::Source);
-    let mut warnings = take(&|fault| fault.voice == Voice::Warning || fault.signature.kind == Kind::Warning);
+    let mut warnings =
+        take(&|fault| fault.voice == Voice::Warning || fault.signature.kind == Kind::Warning);
     let mut symptoms = take(&|fault| fault.signature.kind == Kind::Symptom);
     let mut errors = all;
 
-    let stands_alone = |symptom: &Fault| errors.first().is_none_or(|cause| symptom.hit.line + INCIDENT < cause.hit.line);
+    let stands_alone = |symptom: &Fault| {
+        errors.first().is_none_or(|cause| symptom.hit.line + INCIDENT < cause.hit.line)
+    };
     if symptoms.first().is_some_and(stands_alone) {
         errors.insert(0, symptoms.remove(0));
     }
     if errors.is_empty() {
         // A traceback that was cut before its last line still shows the statement that raised it.
-        errors.extend(in_source.into_iter().filter(|fault| fault.signature.kind == Kind::Cause).take(1));
+        errors.extend(
+            in_source.into_iter().filter(|fault| fault.signature.kind == Kind::Cause).take(1),
+        );
     }
     if errors.is_empty() {
-        errors.extend(warnings.iter().position(|fault| stopped_it(reading, fault)).map(|at| warnings.remove(at)));
+        errors.extend(
+            warnings
+                .iter()
+                .position(|fault| stopped_it(reading, fault))
+                .map(|at| warnings.remove(at)),
+        );
     }
     for hit in symptoms.iter().map(|symptom| symptom.hit).chain(&reading.effect) {
         if let Some(cause) = errors.iter_mut().rfind(|cause| cause.hit.line < hit.line) {
@@ -51,10 +66,17 @@ pub fn diagnose(reading: &Reading) -> Vec<Fault<'_>> {
     }
 
     let mut faults: Vec<Fault> = Vec::new();
-    for (severity, group) in [(Severity::Error, errors), (Severity::Warning, warnings), (Severity::Note, harmless)] {
+    for (severity, group) in
+        [(Severity::Error, errors), (Severity::Warning, warnings), (Severity::Note, harmless)]
+    {
         for fault in group {
-            match faults.iter_mut().find(|earlier| severity != Severity::Note && earlier.repeats_as(&fault)) {
-                Some(earlier) => earlier.effects.extend(fault.effects.into_iter().chain([fault.hit])),
+            match faults
+                .iter_mut()
+                .find(|earlier| severity != Severity::Note && earlier.repeats_as(&fault))
+            {
+                Some(earlier) => {
+                    earlier.effects.extend(fault.effects.into_iter().chain([fault.hit]))
+                }
                 None => faults.push(Fault { severity, ..fault }),
             }
         }
@@ -64,21 +86,40 @@ pub fn diagnose(reading: &Reading) -> Vec<Fault<'_>> {
 
 /// Whether a warning, in a log with no better cause, is to be taken as the cause.
 fn stopped_it(reading: &Reading, fault: &Fault) -> bool {
-    let succeeded = reading.success.is_some_and(|(_, line)| line > fault.hit.line);
+    let succeeded = reading.success.is_some_and(|(_, line)| line >= fault.hit.line);
     match fault.signature.kind {
         Kind::Warning => !succeeded && !fault.signature.lasting && reading.unexplained.is_none(),
         _ => reading.shows_failure(),
     }
 }
 
-fn fault<'a>(reading: &'a Reading, signature: &'static Signature, voice: Voice, hit: &'a Hit) -> Option<Fault<'a>> {
+fn fault<'a>(
+    reading: &'a Reading,
+    signature: &'static Signature,
+    voice: Voice,
+    hit: &'a Hit,
+) -> Option<Fault<'a>> {
     let seen = |clue: &Option<String>| clue.as_deref().map(|clue| reading.clues.contains_key(clue));
-    let possible = |cause: &&Cause| seen(&cause.when) != Some(false) && seen(&cause.unless) != Some(true);
+    let possible =
+        |cause: &&Cause| seen(&cause.when) != Some(false) && seen(&cause.unless) != Some(true);
     let mut guesses: Vec<_> = signature.causes.iter().filter(possible).collect();
     guesses.sort_by_key(|cause| seen(&cause.first_if) != Some(true));
     guesses.truncate(MOST_GUESSES);
-    let values = hit.values.iter().chain(reading.clues.values().flat_map(|clue| &clue.values)).cloned().collect();
-    (!guesses.is_empty()).then(|| Fault { signature, severity: Severity::Note, hit, guesses, values, effects: Vec::new(), voice })
+    let values = hit
+        .values
+        .iter()
+        .chain(reading.clues.values().flat_map(|clue| &clue.values))
+        .cloned()
+        .collect();
+    (!guesses.is_empty()).then(|| Fault {
+        signature,
+        severity: Severity::Note,
+        hit,
+        guesses,
+        values,
+        effects: Vec::new(),
+        voice,
+    })
 }
 
 impl Fault<'_> {

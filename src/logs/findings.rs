@@ -3,19 +3,25 @@
 use serde_json::json;
 
 use super::diagnosis::{Fault, diagnose};
+use super::fixes;
 use super::live::Live;
 use super::pages::{DIAGNOSIS, finding_page};
 use super::reading::{Hit, Reading};
 use super::tables::{Cause, Stage};
 use super::template::fill;
-use super::fixes;
 use crate::report::{Area, Finding, Report, Severity, Skipped, pass};
 use crate::words;
 
 const MOST_EFFECTS: usize = 3;
 
 /// Adds what `reading` shows to the report. Without a cause, the report is undecided.
-pub fn report(name: &str, reading: &Reading, live: Option<&Live>, verbose: bool, report: &mut Report) {
+pub fn report(
+    name: &str,
+    reading: &Reading,
+    live: Option<&Live>,
+    verbose: bool,
+    report: &mut Report,
+) {
     let mut faults = diagnose(reading);
     let found = faults.iter().any(|fault| fault.severity == Severity::Error);
     let succeeded = reading.success.filter(|_| !found && !reading.shows_failure());
@@ -36,10 +42,18 @@ pub fn report(name: &str, reading: &Reading, live: Option<&Live>, verbose: bool,
             report.add(finding);
         }
     }
-    let outcome = if found { pass("the log shows a cause") } else { Err(Skipped::Undecided(no_cause(reading, succeeded))) };
+    let outcome = if found {
+        pass("the log shows a cause")
+    } else {
+        Err(Skipped::Undecided(no_cause(reading, succeeded)))
+    };
     report.record(&DIAGNOSIS, outcome);
-    report.summarise(Area::Log, format!("{name}, {}", words::count(reading.lines as usize, "line")));
-    report.attach("log", json!({"lines": reading.lines, "succeeded": succeeded.is_some(), "matches": places}));
+    report
+        .summarise(Area::Log, format!("{name}, {}", words::count(reading.lines as usize, "line")));
+    report.attach(
+        "log",
+        json!({"lines": reading.lines, "succeeded": succeeded.is_some(), "matches": places}),
+    );
 }
 
 fn no_cause(reading: &Reading, succeeded: Option<(Stage, u64)>) -> String {
@@ -75,19 +89,26 @@ fn findings(fault: &Fault, all: &[Fault], live: Option<&Live>) -> Vec<Finding> {
     let mut guesses = fault.guesses.clone();
     guesses.sort_by_key(|cause| live.is_some_and(|live| live.doubt(cause).is_some()));
     let worded = guesses.iter().enumerate().map(|(index, cause)| {
-        let severity = if index == 0 { fault.severity } else { fault.severity.min(Severity::Warning) };
+        let severity =
+            if index == 0 { fault.severity } else { fault.severity.min(Severity::Warning) };
         let says = fill(&cause.says, &fault.values);
         let message = match index {
             _ if severity == Severity::Note => format!("harmless: {says}"),
             0 => says,
             _ => format!("or, less likely: {says}"),
         };
-        let tell = cause.tell.as_ref().map_or(String::new(), |tell| format!("; it is this if {}", fill(tell, &fault.values)));
+        let tell = cause
+            .tell
+            .as_ref()
+            .map_or(String::new(), |tell| format!("; it is this if {}", fill(tell, &fault.values)));
         let finding = finding_page(&cause.id)
             .finding(severity, subject(fault), message)
             .evidence_from(&quotes[..if index == 0 { quotes.len() } else { 1 }])
             .evidence_from(cause.detail.iter().map(|detail| fill(detail, &fault.values)))
-            .evidence_from((guesses.len() > 1).then(|| format!("guess {} of {}{tell}", index + 1, guesses.len())))
+            .evidence_from(
+                (guesses.len() > 1)
+                    .then(|| format!("guess {} of {}{tell}", index + 1, guesses.len())),
+            )
             .evidence_from(live.and_then(|live| live.doubt(cause)))
             .fix(fixes::of(cause, &fault.values));
         explainers(cause, all).fold(finding, Finding::caused_by)
@@ -97,12 +118,22 @@ fn findings(fault: &Fault, all: &[Fault], live: Option<&Live>) -> Vec<Finding> {
 
 /// The ids of the log's other errors that lead to this cause.
 fn explainers<'a>(cause: &'a Cause, all: &'a [Fault]) -> impl Iterator<Item = &'static str> + 'a {
-    let errors = all.iter().filter(|other| other.severity == Severity::Error).map(|other| other.guesses[0]);
+    let errors =
+        all.iter().filter(|other| other.severity == Severity::Error).map(|other| other.guesses[0]);
     errors.filter(|other| other.explains.contains(&cause.id)).map(|other| other.id.as_str())
 }
 
 fn subject(fault: &Fault) -> String {
-    const NAMING: [&str; 8] = ["{file|package}", "{package}", "{module}", "{library|name}", "{name}", "{tool}", "{flag}", "{method}"];
+    const NAMING: [&str; 8] = [
+        "{file|package}",
+        "{package}",
+        "{module}",
+        "{library|name}",
+        "{name}",
+        "{tool}",
+        "{flag}",
+        "{method}",
+    ];
     let mut names = NAMING.iter().map(|hole| fill(hole, &fault.values));
     names.find(|name| !name.is_empty()).unwrap_or_else(|| format!("line {}", fault.hit.line))
 }

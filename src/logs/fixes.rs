@@ -10,7 +10,8 @@ use super::tables::{Cause, parse};
 use super::template::fill;
 use crate::report::{Action, Fix, Step, SystemPackage};
 
-static PROVIDERS: LazyLock<Providers> = LazyLock::new(|| parse(include_str!("../knowledge/logs/providers.toml")));
+static PROVIDERS: LazyLock<Providers> =
+    LazyLock::new(|| parse(include_str!("../knowledge/logs/providers.toml")));
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,21 +46,25 @@ pub fn of(cause: &Cause, values: &Values) -> Option<Fix> {
         (Action::Install, provider.map_or(&[], std::slice::from_ref)),
         (Action::Reinstall, &cause.reinstall),
     ] {
-        let requirements: Vec<_> = templates.iter().map(|template| fill(template, values)).collect();
+        let requirements: Vec<_> =
+            templates.iter().map(|template| fill(template, values)).collect();
         if !requirements.is_empty() {
             fix = fix.packages(action, requirements);
         }
     }
     fix.steps.extend((!cause.conda.is_empty()).then(|| Step::Conda(cause.conda.clone())));
     fix.steps.extend(cause.unset.iter().cloned().map(Step::Unset));
-    fix.steps.extend(cause.export.clone().into_iter().map(|(name, value)| Step::Export(name, value)));
+    fix.steps
+        .extend(cause.export.clone().into_iter().map(|(name, value)| Step::Export(name, value)));
     fix.steps.extend(cause.run.iter().cloned().map(Step::Command));
     Some(fix)
 }
 
 fn system_package(name: &str) -> Option<SystemPackage> {
     let name = name.find(".so.").map_or(name, |at| &name[..at + ".so".len()]);
-    let provides = |provider: &&Provider| provider.names.iter().any(|known| known.eq_ignore_ascii_case(name));
-    let Provider { apt, dnf, zypper, pacman, conda, .. } = PROVIDERS.system.iter().find(provides)?;
+    let provides =
+        |provider: &&Provider| provider.names.iter().any(|known| known.eq_ignore_ascii_case(name));
+    let Provider { apt, dnf, zypper, pacman, conda, .. } =
+        PROVIDERS.system.iter().find(provides)?;
     Some(SystemPackage { apt, dnf, zypper, pacman, conda })
 }

@@ -27,7 +27,8 @@ impl Live {
     pub(super) fn confirm(&self, fault: &Fault) -> Option<Finding> {
         let names = names(fault);
         let is_same = |finding: &Finding| {
-            let text = format!("{} {} {}", finding.subject, finding.message, finding.evidence.join(" "));
+            let text =
+                format!("{} {} {}", finding.subject, finding.message, finding.evidence.join(" "));
             let mut shared = names.iter().filter(|name| text.contains(name.as_str()));
             if fault.guesses.iter().any(|cause| cause.id == finding.id) {
                 names.is_empty() || shared.next().is_some()
@@ -35,9 +36,15 @@ impl Live {
                 finding.severity == Severity::Error && shared.any(|name| name.len() >= DISTINCTIVE)
             }
         };
-        let mut faults = self.doctor.findings().iter().filter(|root| root.severity > Severity::Note);
+        let mut faults =
+            self.doctor.findings().iter().filter(|root| root.severity > Severity::Note);
         let root = faults.find(|root| is_same(root) || root.effects.iter().any(is_same))?;
-        let confirmed = Finding { severity: fault.severity, area: Area::Log, causes: Vec::new(), ..root.clone() };
+        let confirmed = Finding {
+            severity: fault.severity,
+            area: Area::Log,
+            causes: Vec::new(),
+            ..root.clone()
+        };
         Some(confirmed.evidence(format!("confirmed in {}", self.name)))
     }
 
@@ -45,7 +52,10 @@ impl Live {
     pub(super) fn doubt(&self, cause: &Cause) -> Option<String> {
         let page = checks::pages().find(|page| page.id == cause.id)?;
         (!matches!(page.area, Area::Model | Area::Launch)).then(|| {
-            format!("not confirmed in {}: it may be mended, or the log may be from another environment", self.name)
+            format!(
+                "not confirmed in {}: it may be mended, or the log may be from another environment",
+                self.name
+            )
         })
     }
 }
@@ -54,6 +64,8 @@ impl Live {
 fn names(fault: &Fault) -> Vec<String> {
     let value = |hole| fill(hole, &fault.hit.values);
     let holes = ["{module}", "{library|name}", "{name}", "{package}", "{found}", "{field}"];
-    let function = Some(value("{symbol}")).filter(|name| !name.is_empty()).map(|name| symbol::function_name(&name));
+    let function = Some(value("{symbol}"))
+        .filter(|name| !name.is_empty())
+        .map(|name| symbol::function_name(&name));
     holes.into_iter().map(value).chain(function).filter(|name| !name.is_empty()).collect()
 }

@@ -10,6 +10,8 @@ mod reading;
 mod scan;
 mod tables;
 mod template;
+#[cfg(test)]
+mod tests;
 mod window;
 
 pub use findings::report;

@@ -25,7 +25,8 @@ pub fn finding_page(id: &'static str) -> Page {
 
 /// The public reports whose logs lead to this id.
 pub fn sources_of(id: &str) -> Vec<String> {
-    let signatures = SIGNATURES.iter().filter(|signature| signature.causes.iter().any(|cause| cause.id == id));
+    let signatures =
+        SIGNATURES.iter().filter(|signature| signature.causes.iter().any(|cause| cause.id == id));
     let mut sources: Vec<_> = signatures.flat_map(|signature| signature.sources()).collect();
     sources.retain(|source| source.starts_with("https:"));
     sources.sort();

@@ -33,7 +33,10 @@ enum Piece {
     Text(String),
     /// ` ... `: anything, up to the end of the next line.
     Gap,
-    Hole { name: String, shape: Shape },
+    Hole {
+        name: String,
+        shape: Shape,
+    },
 }
 
 #[derive(Debug)]
@@ -56,13 +59,15 @@ impl TryFrom<String> for Pattern {
         let mut pieces = Vec::new();
         let mut rest = source.as_str();
         loop {
-            let (text, after) = rest.split_once('{').map_or((rest, None), |(text, after)| (text, Some(after)));
+            let (text, after) =
+                rest.split_once('{').map_or((rest, None), |(text, after)| (text, Some(after)));
             for (index, part) in text.split(" ... ").enumerate() {
                 pieces.extend((index > 0).then_some(Piece::Gap));
                 pieces.extend((!part.is_empty()).then(|| Piece::Text(part.into())));
             }
             let Some(after) = after else { return Ok(Self { pieces, regex: OnceLock::new() }) };
-            let (hole, after) = after.split_once('}').ok_or_else(|| format!("unclosed hole in {source:?}"))?;
+            let (hole, after) =
+                after.split_once('}').ok_or_else(|| format!("unclosed hole in {source:?}"))?;
             pieces.push(parse_hole(hole));
             rest = after;
         }
@@ -71,7 +76,9 @@ impl TryFrom<String> for Pattern {
 
 fn parse_hole(hole: &str) -> Piece {
     let (name, shape) = match (hole.split_once(':'), hole.strip_suffix("...")) {
-        (Some((name, choices)), _) => (name, Shape::OneOf(choices.split('|').map(String::from).collect())),
+        (Some((name, choices)), _) => {
+            (name, Shape::OneOf(choices.split('|').map(String::from).collect()))
+        }
         (None, Some(name)) => (name, Shape::RestOfLine),
         (None, None) => (hole, Shape::Word),
     };
@@ -104,7 +111,8 @@ impl Pattern {
         let regex = self.regex();
         let Some(captures) = regex.captures_at(text, start) else { return Values::new() };
         let value = |name: &str| {
-            let text = String::from_utf8_lossy(captures.name(name)?.as_bytes()).replace(['\r', '\n'], "");
+            let text =
+                String::from_utf8_lossy(captures.name(name)?.as_bytes()).replace(['\r', '\n'], "");
             let text = text.trim().trim_end_matches(['.', ':', ';', '\\', '’']);
             Some((name.to_string(), text.to_string())).filter(|_| !text.is_empty())
         };
@@ -117,16 +125,23 @@ impl Pattern {
             let first = index == 0;
             let last = index + 1 == self.pieces.len();
             match piece {
-                Piece::Text(text) => regex += &translate_text(text, first, false),
+                Piece::Text(text) => {
+                    // A gap has already allowed for its one line break.
+                    let afresh = first || matches!(self.pieces[index - 1], Piece::Gap);
+                    regex += &translate_text(text, afresh, false);
+                }
                 Piece::Gap => regex += GAP,
                 Piece::Hole { name, shape } => {
                     let body = match shape {
                         // With text on both sides, a word can be followed across any line break.
-                        Shape::Word if !first && !last => format!("{WORD}{WORD_REST}(?:\\n{WORD}+)??"),
+                        Shape::Word if !first && !last => {
+                            format!("{WORD}{WORD_REST}(?:\\n{WORD}+)??")
+                        }
                         Shape::Word => format!("{WORD}{WORD_REST}"),
                         Shape::RestOfLine => if last { r"[^\n]*" } else { r"[^\n]*?" }.into(),
                         Shape::OneOf(choices) => {
-                            let choices = choices.iter().map(|choice| translate_text(choice, first, true));
+                            let choices =
+                                choices.iter().map(|choice| translate_text(choice, first, true));
                             choices.collect::<Vec<_>>().join("|")
                         }
                     };
@@ -140,9 +155,10 @@ impl Pattern {
     }
 }
 
-fn translate_text(text: &str, starts_pattern: bool, wildcards: bool) -> String {
+/// `afresh` is whether nothing of the pattern comes directly before this text.
+fn translate_text(text: &str, afresh: bool, wildcards: bool) -> String {
     let mut regex = String::new();
-    if starts_pattern && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+    if afresh && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         regex += r"\b";
     }
     for (offset, c) in text.char_indices() {
@@ -155,7 +171,7 @@ fn translate_text(text: &str, starts_pattern: bool, wildcards: bool) -> String {
             '?' if wildcards => regex += WORD,
             '#' if wildcards => regex += r"\d(?:\r?\d)*",
             _ => {
-                if (offset > 0 || !starts_pattern) && !text[..offset].ends_with([' ', '^']) {
+                if (offset > 0 || !afresh) && !text[..offset].ends_with([' ', '^']) {
                     regex += BREAK;
                 }
                 if c == '\'' {
@@ -172,7 +188,8 @@ fn translate_text(text: &str, starts_pattern: bool, wildcards: bool) -> String {
 }
 
 fn longest_literal(text: &str, specials: &str) -> Vec<u8> {
-    let squeeze = |run: &str| run.bytes().filter(|&b| is_kept(b)).map(|b| b.to_ascii_lowercase()).collect();
+    let squeeze =
+        |run: &str| run.bytes().filter(|&b| is_kept(b)).map(|b| b.to_ascii_lowercase()).collect();
     let runs = text.split(|c| specials.contains(c)).map(squeeze);
     let mut longest: Vec<u8> = runs.max_by_key(Vec::len).unwrap_or_default();
     longest.truncate(LONGEST_TRIGGER);
@@ -186,20 +203,35 @@ mod tests {
     fn holes(pattern: &str, text: &str) -> Option<Vec<String>> {
         let pattern = Pattern::try_from(pattern.to_string()).unwrap();
         let found = pattern.regex().find(text.as_bytes())?;
-        Some(pattern.values(text.as_bytes(), found.start()).into_iter().map(|(_, value)| value).collect())
+        Some(
+            pattern
+                .values(text.as_bytes(), found.start())
+                .into_iter()
+                .map(|(_, value)| value)
+                .collect(),
+        )
     }
 
     #[test]
     fn holes_take_words_choices_and_the_rest_of_a_line() {
         assert_eq!(holes("named '{module}'", "Named ‘a.b’.").unwrap(), ["a.b"]);
-        assert_eq!(holes("{lib:libnuma*|libm*}: no", "/lib/libnuma.so.1: no").unwrap(), ["libnuma.so.1"]);
-        assert_eq!(holes("got {n:#} {rest...}", "got 12 of them.\nnext").unwrap(), ["12", "of them"]);
+        assert_eq!(
+            holes("{lib:libnuma*|libm*}: no", "/lib/libnuma.so.1: no").unwrap(),
+            ["libnuma.so.1"]
+        );
+        assert_eq!(
+            holes("got {n:#} {rest...}", "got 12 of them.\nnext").unwrap(),
+            ["12", "of them"]
+        );
         assert_eq!(holes("named '{module:torch}'", "named 'torchvision'"), None);
     }
 
     #[test]
     fn text_and_words_survive_wrapping() {
-        assert_eq!(holes("undefined symbol: {name}", "unde\nfined\nsymbol: _Z\r1a\nnext").unwrap(), ["_Z1a"]);
+        assert_eq!(
+            holes("undefined symbol: {name}", "unde\nfined\nsymbol: _Z\r1a\nnext").unwrap(),
+            ["_Z1a"]
+        );
         assert_eq!(holes("named '{name}'", "named 'tor\nch'").unwrap(), ["torch"]);
     }
 

@@ -57,7 +57,8 @@ impl Reading {
             Role::Clue(name) => self.clues.entry(name).or_insert_with(hit).times += 1,
             Role::Signature(index) => {
                 let signature = &SIGNATURES[index];
-                let in_full = signature.even_as_warning || matches!(signature.kind, Kind::Warning | Kind::Harmless);
+                let in_full = signature.even_as_warning
+                    || matches!(signature.kind, Kind::Warning | Kind::Harmless);
                 let voice = if voice == Voice::Warning && in_full { Voice::Error } else { voice };
                 self.hits.entry((index, voice)).or_insert_with(hit).times += 1;
             }
@@ -66,7 +67,9 @@ impl Reading {
                 self.effect.get_or_insert_with(hit);
                 self.failed_at = line;
             }
-            Role::Unexplained if voice == Voice::Error => self.unexplained.get_or_insert_with(hit).times += 1,
+            Role::Unexplained if voice == Voice::Error => {
+                self.unexplained.get_or_insert_with(hit).times += 1
+            }
             Role::Ignored | Role::Effect | Role::Unexplained => {}
         }
     }
@@ -80,7 +83,9 @@ impl Reading {
                 (Kind::Warning, _) => signature.stage == Stage::Installing,
                 (_, Stage::Running) => true,
                 (_, Stage::Installing) => {
-                    signature.stage == Stage::Installing || signature.even_as_warning || voice != Voice::Error
+                    signature.stage == Stage::Installing
+                        || signature.even_as_warning
+                        || voice != Voice::Error
                 }
             };
             let survived = settled && !signature.lasting && hit.line > self.failed_at;

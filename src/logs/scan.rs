@@ -4,6 +4,7 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
@@ -20,6 +21,8 @@ const OVERLAP: usize = 6 << 10;
 /// How much of a long line is quoted on each side of a match.
 const QUOTED: usize = 160;
 
+static SCANNER: LazyLock<Scanner> = LazyLock::new(Scanner::new);
+
 struct Scanner {
     /// In order of precedence.
     patterns: Vec<(&'static Pattern, Role)>,
@@ -34,20 +37,29 @@ struct Match {
 }
 
 pub fn scan(mut log: impl Read) -> io::Result<Reading> {
-    let scanner = Scanner::new();
     let mut reading = Reading::default();
     let mut window = Window::default();
     let mut chunk = Vec::with_capacity(2 * CHUNK);
     let mut reported = 0;
     loop {
         let ended = log.by_ref().take(CHUNK as u64).read_to_end(&mut chunk)? < CHUNK;
-        let whole = memchr::memrchr2(b'\n', b'\r', &chunk).filter(|_| !ended).map_or(chunk.len(), |end| end + 1);
+        let whole = memchr::memrchr2(b'\n', b'\r', &chunk)
+            .filter(|_| !ended)
+            .map_or(chunk.len(), |end| end + 1);
         window.append(&chunk[..whole]);
         chunk.drain(..whole);
 
-        let settled = if ended { window.text.len() } else { window.text.len().saturating_sub(OVERLAP).max(reported) };
-        for found in scanner.matches(&window).iter().filter(|found| (reported..settled).contains(&found.span.start)) {
-            let (pattern, role) = scanner.patterns[found.pattern];
+        let settled = if ended {
+            window.text.len()
+        } else {
+            window.text.len().saturating_sub(OVERLAP).max(reported)
+        };
+        for found in SCANNER
+            .matches(&window)
+            .iter()
+            .filter(|found| (reported..settled).contains(&found.span.start))
+        {
+            let (pattern, role) = SCANNER.patterns[found.pattern];
             let line = window.line_at(found.span.start).number;
             reading.note(role, voice(&window, found.span.start), line, || Hit {
                 line,
@@ -67,7 +79,9 @@ pub fn scan(mut log: impl Read) -> io::Result<Reading> {
 impl Scanner {
     fn new() -> Self {
         let mut patterns = Vec::new();
-        let mut add = |group: &'static [Pattern], role| patterns.extend(group.iter().map(|pattern| (pattern, role)));
+        let mut add = |group: &'static [Pattern], role| {
+            patterns.extend(group.iter().map(|pattern| (pattern, role)))
+        };
         add(&MARKS.ignored, Role::Ignored);
         add(&MARKS.installed, Role::Success(Stage::Installing));
         add(&MARKS.serving, Role::Success(Stage::Running));
@@ -116,7 +130,8 @@ impl Scanner {
         let mut places = vec![Vec::<Range<usize>>::new(); self.patterns.len()];
         for trigger in self.triggers.find_overlapping_iter(&window.squeezed) {
             let line = window.line_of_squeezed(trigger.start());
-            let around = line.start.saturating_sub(REACH)..(line.end + REACH).min(window.text.len());
+            let around =
+                line.start.saturating_sub(REACH)..(line.end + REACH).min(window.text.len());
             let places = &mut places[self.owners[trigger.pattern().as_usize()]];
             match places.last_mut() {
                 Some(last) if around.start <= last.end => last.end = last.end.max(around.end),
@@ -131,12 +146,14 @@ impl Scanner {
 fn voice(window: &Window, offset: usize) -> Voice {
     let before = &window.text[offset.saturating_sub(REACH)..offset];
     let head = memchr::memrchr(b'\n', before).map_or(before, |end| &before[end + 1..]);
-    let position = |word: &[u8]| head.windows(word.len()).position(|part| part.eq_ignore_ascii_case(word));
+    let position =
+        |word: &[u8]| head.windows(word.len()).position(|part| part.eq_ignore_ascii_case(word));
     let starts = |word: &[u8]| window.text[offset - head.len()..].starts_with(word);
     if starts(b"raise ") || starts(b"f\"") || starts(b"except ") {
         return Voice::Source;
     }
-    let called_warning = position(b"warn").is_some_and(|at| position(b"error").is_none_or(|error| at < error));
+    let called_warning =
+        position(b"warn").is_some_and(|at| position(b"error").is_none_or(|error| at < error));
     if (called_warning || window.line_at(offset).warned) && position(b"traceback").is_none() {
         Voice::Warning
     } else {
@@ -163,9 +180,12 @@ mod tests {
 
     #[test]
     fn every_pattern_compiles_and_has_a_telling_trigger() {
-        for (pattern, _) in Scanner::new().patterns {
+        for (pattern, _) in &SCANNER.patterns {
             let triggers = pattern.triggers();
-            assert!(!triggers.is_empty() && triggers.iter().all(|trigger| trigger.len() >= 4), "{pattern:?}");
+            assert!(
+                !triggers.is_empty() && triggers.iter().all(|trigger| trigger.len() >= 4),
+                "{pattern:?}"
+            );
             assert!(!pattern.regex().is_match(b"\n"), "{pattern:?}");
         }
     }
@@ -178,7 +198,8 @@ mod tests {
                 let lines = before / filler.len();
                 let log = [filler.repeat(lines), message.into(), filler.repeat(1000)].concat();
                 let reading = scan(log.as_bytes()).unwrap();
-                let hits: Vec<_> = reading.hits().map(|(_, _, hit)| (hit.line, hit.times)).collect();
+                let hits: Vec<_> =
+                    reading.hits().map(|(_, _, hit)| (hit.line, hit.times)).collect();
                 let line = if filler.ends_with('\n') { lines as u64 + 1 } else { 1 };
                 assert_eq!(hits, [(line, 1)], "{before} bytes of {filler:?}");
             }

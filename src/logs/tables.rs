@@ -28,12 +28,16 @@ pub static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(|| {
         signature: Vec<Signature>,
     }
     let files = SIGNATURE_FILES.iter().flat_map(|&(stage, text)| {
-        parse::<File>(text).signature.into_iter().map(move |signature| Signature { stage, ..signature })
+        parse::<File>(text)
+            .signature
+            .into_iter()
+            .map(move |signature| Signature { stage, ..signature })
     });
     files.collect()
 });
 
-pub static MARKS: LazyLock<Marks> = LazyLock::new(|| parse(include_str!("../knowledge/logs/marks.toml")));
+pub static MARKS: LazyLock<Marks> =
+    LazyLock::new(|| parse(include_str!("../knowledge/logs/marks.toml")));
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> T {
     toml::from_str(text).expect("a test loads every table")
@@ -126,6 +130,10 @@ impl Signature {
             let (repository, number) = thread.split_once('#')?;
             Some(format!("https://github.com/{repository}/issues/{number}"))
         };
-        self.source.split(' ').map(address).collect::<Option<_>>().unwrap_or_else(|| vec![self.source.clone()])
+        self.source
+            .split(' ')
+            .map(address)
+            .collect::<Option<_>>()
+            .unwrap_or_else(|| vec![self.source.clone()])
     }
 }

@@ -11,10 +11,15 @@ const LONGEST_VALUE: usize = 200;
 pub fn fill(template: &str, values: &Values) -> String {
     let mut filled = String::new();
     let mut rest = template;
-    while let Some((before, (hole, after))) = rest.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?))) {
+    while let Some((before, (hole, after))) =
+        rest.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?)))
+    {
         let (hole, default) = hole.split_once('?').unwrap_or((hole, ""));
         let (name, filter) = hole.split_once('|').unwrap_or((hole, ""));
-        let value = values.iter().find(|(known, _)| known == name).and_then(|(_, value)| apply(filter, value));
+        let value = values
+            .iter()
+            .find(|(known, _)| known == name)
+            .and_then(|(_, value)| apply(filter, value));
         filled += before;
         filled.extend(value.as_deref().unwrap_or(default).chars().take(LONGEST_VALUE));
         rest = after;
@@ -50,7 +55,9 @@ fn package_of(path: &str) -> Option<String> {
 
 fn torch_hint(name: &str) -> Option<String> {
     let old = symbol::string_abi(name) == Some(StringAbi::Old);
-    old.then(|| ": it uses the pre-C++11 string ABI, which torch left with 2.6.0+cu126 and 2.7".into())
+    old.then(|| {
+        ": it uses the pre-C++11 string ABI, which torch left with 2.6.0+cu126 and 2.7".into()
+    })
 }
 
 /// The first toolkit that compiles for `compute_90a` or `sm_120`.
@@ -75,8 +82,14 @@ mod tests {
 
     #[test]
     fn filters_read_the_value() {
-        assert_eq!(with("{x|package}", "/v/site-packages/sgl_kernel/sm100/common_ops.abi3.so"), "sgl_kernel");
-        assert_eq!(with("{x|package}", "/v/site-packages/flash_attn_2_cuda.cpython-310.so"), "flash_attn_2_cuda");
+        assert_eq!(
+            with("{x|package}", "/v/site-packages/sgl_kernel/sm100/common_ops.abi3.so"),
+            "sgl_kernel"
+        );
+        assert_eq!(
+            with("{x|package}", "/v/site-packages/flash_attn_2_cuda.cpython-310.so"),
+            "flash_attn_2_cuda"
+        );
         assert_eq!(with("{x|divisors}", "40"), "1, 2, 4, 5, 8, 10");
         assert_eq!(with("{x|first-cuda}", "compute_120"), " (12.8 or later)");
         assert_eq!(with("{x|ggml}", "3"), "Q4_1");

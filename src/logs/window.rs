@@ -14,7 +14,8 @@ const LONGEST_LINE: usize = 2048;
 /// Colour and cursor codes, also as they look once a browser or `repr` has mangled the escape.
 static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
     let escape = r"\x1b|\^\[|\\x1b|\\033|\\u001b|\xe2\x90\x9b|\xef\xbf\xbd";
-    Regex::new(&format!(r"(?-u)(?:{escape})\[[0-9;?]*[A-Za-z]|\[[0-9][0-9;]*m|\x1b\(B")).expect("valid")
+    Regex::new(&format!(r"(?-u)(?:{escape})\[[0-9;?]*[A-Za-z]|\[[0-9][0-9;]*m|\x1b\(B"))
+        .expect("valid")
 });
 
 /// What loggers, launchers, containers and Markdown put before a line.
@@ -71,8 +72,10 @@ impl Window {
         let mut previous: Option<&Raw> = None;
         for raw in &lines {
             let cut = previous.is_some_and(|line| line.unfinished);
-            let prefix = if cut { 0 } else { PREFIX.find(raw.bytes).map_or(0, |found| found.end()) };
-            let wrapped = previous.is_some_and(|line| Some(line.bytes.len()) == width && !line.bytes.ends_with(b" "));
+            let prefix =
+                if cut { 0 } else { PREFIX.find(raw.bytes).map_or(0, |found| found.end()) };
+            let wrapped = previous
+                .is_some_and(|line| Some(line.bytes.len()) == width && !line.bytes.ends_with(b" "));
             self.push(raw, prefix, cut || (wrapped && prefix == 0));
             previous = Some(raw);
         }
@@ -147,7 +150,8 @@ impl Window {
     }
 
     fn range_of(&self, index: usize) -> Range<usize> {
-        self.lines[index].start..self.lines.get(index + 1).map_or(self.text.len(), |next| next.start)
+        self.lines[index].start
+            ..self.lines.get(index + 1).map_or(self.text.len(), |next| next.start)
     }
 
     pub fn line_at(&self, offset: usize) -> Line {
@@ -179,9 +183,16 @@ pub fn is_kept(byte: u8) -> bool {
 /// The width of the terminal that these lines were copied from, if it seems to have broken some.
 fn terminal_width(lines: &[Raw]) -> Option<usize> {
     const ENDING: usize = 12;
-    let width = lines.iter().map(|line| line.bytes.len()).max().filter(|width| (40..400).contains(width))?;
+    let width = lines
+        .iter()
+        .map(|line| line.bytes.len())
+        .max()
+        .filter(|width| (40..400).contains(width))?;
     // Ranks repeat one message at one length, so only different endings count as evidence.
-    let mut endings = lines.iter().filter(|line| line.bytes.len() == width).map(|line| &line.bytes[width - ENDING..]);
+    let mut endings = lines
+        .iter()
+        .filter(|line| line.bytes.len() == width)
+        .map(|line| &line.bytes[width - ENDING..]);
     let first = endings.next()?;
     ([80, 100, 120].contains(&width) || endings.any(|ending| ending != first)).then_some(width)
 }

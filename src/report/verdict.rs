@@ -112,6 +112,11 @@ impl Verdict {
         &self.report.findings
     }
 
+    /// For adding blocks and data, which do not bear on the status.
+    pub fn report_mut(&mut self) -> &mut Report {
+        &mut self.report
+    }
+
     pub fn blocks(&self, finding: &Finding) -> bool {
         finding.waived.is_none() && finding.severity >= self.fail_on
     }
