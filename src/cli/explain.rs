@@ -1,23 +1,26 @@
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use super::output::{self, Output};
 use super::{doctor, flags};
 use crate::formats::text;
-use crate::logs::{self, Live};
+use crate::logs::{self, Live, Reading};
 use crate::report::{Format, Page, Platform, Report, Status};
 use crate::request::Purpose;
 use crate::{catalog, survey, words};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A finding's id, a log file, or - for standard input [default: a piped log, else the list of ids]
-    #[arg(value_name = "ID|FILE|-")]
+    /// A finding's id, a log file, or - for standard input
+    #[arg(value_name = "ID|FILE|-", required_unless_present = "list")]
     what: Option<PathBuf>,
+    /// List the ids that have a page
+    #[arg(long, conflicts_with = "what")]
+    list: bool,
     /// Confirm the diagnosis against this interpreter or environment
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
@@ -29,20 +32,16 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Status> {
-    let what = match &args.what {
-        Some(what) => what.as_path(),
-        None if io::stdin().is_terminal() => return list_pages(args.output.format),
-        None => Path::new("-"),
-    };
+    let Some(what) = args.what.as_deref() else { return list_pages(args.output.format) };
     if let Some(page) = what.to_str().and_then(|word| catalog::page(bare_id(word))) {
         return show_page(page, args.output.format);
     }
-    let (name, reading) = if what == Path::new("-") {
-        ("standard input".into(), logs::scan(text::decoding(io::stdin().lock())))
+    let (name, log): (_, Box<dyn Read>) = if what == Path::new("-") {
+        ("standard input".into(), Box::new(io::stdin().lock()))
     } else {
-        (text::of_path(what), logs::scan(text::decoding(open(what)?)))
+        (text::of_path(what), Box::new(open(what)?))
     };
-    let reading = reading.with_context(|| format!("cannot read {name}"))?;
+    let reading = read(log).with_context(|| format!("cannot read {name}"))?;
 
     let mut request = flags::resolve(&[])?;
     let (platform, live) = match args.python.as_ref().or(args.from.as_ref()) {
@@ -86,6 +85,14 @@ fn open(path: &Path) -> Result<File> {
         }
         opened => opened.with_context(|| format!("cannot read {name}")),
     }
+}
+
+fn read(log: impl Read) -> Result<Reading> {
+    const PACKED: [&[u8]; 4] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"];
+    let mut log = BufReader::new(log);
+    let start = log.fill_buf()?;
+    ensure!(!PACKED.iter().any(|magic| start.starts_with(magic)), "it is compressed; unpack it, or pipe it into `kt explain -`");
+    Ok(logs::scan(text::decoding(log))?)
 }
 
 fn show_page(page: &Page, format: Format) -> Result<Status> {

@@ -34,9 +34,9 @@ impl<'a> Plan<'a> {
             plan.packages.iter_mut().filter(|wanted| wanted.actions.contains(&Action::Reinstall))
         {
             // A forced reinstall would otherwise also be an upgrade.
-            let installed = python.version_of(&wanted.name).filter(|_| wanted.index.is_none());
-            if let Some(version) = installed.filter(|version| wanted.allows(version)) {
-                wanted.pin(version);
+            let installed = python.version_of(wanted.name()).filter(|_| wanted.index.is_none());
+            if let Some(version) = installed.filter(|version| wanted.package.allows(version)) {
+                wanted.package.specifier = format!("=={version}");
             }
         }
         plan
@@ -99,7 +99,7 @@ impl<'a> Plan<'a> {
     }
 
     fn want(&mut self, wanted: Wanted) {
-        match self.packages.iter_mut().find(|known| known.name == wanted.name) {
+        match self.packages.iter_mut().find(|known| known.name() == wanted.name()) {
             Some(known) => known.absorb(wanted),
             None => self.packages.push(wanted),
         }
@@ -118,7 +118,7 @@ impl<'a> Plan<'a> {
         {
             for wanted in self.packages.iter().filter(|wanted| wanted.actions.contains(&action)) {
                 let (requirement, index) = match action {
-                    Action::Uninstall => (wanted.name.clone(), None),
+                    Action::Uninstall => (wanted.name().into(), None),
                     _ => (wanted.to_string(), wanted.index.clone()),
                 };
                 let same = steps.iter_mut().find_map(|step| match step {
@@ -153,7 +153,7 @@ fn extend_with_new<T: PartialEq>(known: &mut Vec<T>, more: Vec<T>) {
 
 fn describe(wanted: &Wanted) -> String {
     match &wanted.index {
-        _ if wanted.is_removal() => format!("{} removed", wanted.name),
+        _ if wanted.is_removal() => format!("{} removed", wanted.name()),
         Some(index) => format!("{wanted} from {index}"),
         None => wanted.to_string(),
     }
@@ -161,9 +161,9 @@ fn describe(wanted: &Wanted) -> String {
 
 /// An index's wheel must not replace the user's own build, which the way back could not restore.
 fn own_build(wanted: &Wanted, python: &Python) -> Option<String> {
-    let installed = python.distribution(&wanted.name)?;
+    let installed = python.distribution(wanted.name())?;
     let origin = installed.origin.as_deref().or(installed.editable.then_some("a checkout"))?;
-    Some(format!("{} was installed from {origin}, and could not be put back", wanted.name))
+    Some(format!("{} was installed from {origin}, and could not be put back", wanted.name()))
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ pub struct Fault<'a> {
     pub hit: &'a Hit,
     /// The likeliest first; never empty.
     pub guesses: Vec<&'static Cause>,
-    /// The holes of its pattern, then those of the clues.
+    /// The holes of its pattern and of the clues, and its whole line as `matched`.
     pub values: Values,
     /// Later lines that follow from it.
     pub effects: Vec<&'a Hit>,

@@ -17,4 +17,5 @@ mod window;
 pub use findings::report;
 pub use live::{Live, concerns_build};
 pub use pages::{PAGES, sources_of};
+pub use reading::Reading;
 pub use scan::scan;

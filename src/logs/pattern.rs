@@ -101,7 +101,7 @@ impl Pattern {
     pub fn regex(&self) -> &Regex {
         self.regex.get_or_init(|| {
             let mut builder = RegexBuilder::new(&self.translate());
-            builder.unicode(false).case_insensitive(true).multi_line(true);
+            builder.unicode(false).case_insensitive(true).multi_line(true).crlf(true);
             builder.build().expect("a test compiles every pattern")
         })
     }
@@ -164,7 +164,7 @@ fn translate_text(text: &str, afresh: bool, wildcards: bool) -> String {
     for (offset, c) in text.char_indices() {
         match c {
             '^' if offset == 0 => regex += "^",
-            '$' if offset + 1 == text.len() => regex += r"(?:\r|$)",
+            '$' if offset + 1 == text.len() => regex += "$",
             ' ' if text[..offset].ends_with(' ') => {}
             ' ' => regex += r"(?:\s|\xc2\xa0)+",
             '*' if wildcards => regex += WORD_REST,
