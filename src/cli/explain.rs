@@ -91,7 +91,10 @@ fn read(log: impl Read) -> Result<Reading> {
     const PACKED: [&[u8]; 4] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"];
     let mut log = BufReader::new(log);
     let start = log.fill_buf()?;
-    ensure!(!PACKED.iter().any(|magic| start.starts_with(magic)), "it is compressed; unpack it, or pipe it into `kt explain -`");
+    ensure!(
+        !PACKED.iter().any(|magic| start.starts_with(magic)),
+        "it is compressed; unpack it, or pipe it into `kt explain -`"
+    );
     Ok(logs::scan(text::decoding(log))?)
 }
 

@@ -43,9 +43,11 @@ impl Wanted {
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        let two_indexes = self.index.is_some() && other.index.is_some() && self.index != other.index;
+        let two_indexes =
+            self.index.is_some() && other.index.is_some() && self.index != other.index;
         let no_version = self.package.and(&other.package).is_none();
-        self.name() == other.name() && (self.is_removal() != other.is_removal() || two_indexes || no_version)
+        self.name() == other.name()
+            && (self.is_removal() != other.is_removal() || two_indexes || no_version)
     }
 
     pub fn absorb(&mut self, other: Self) {

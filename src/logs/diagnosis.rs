@@ -105,12 +105,9 @@ fn fault<'a>(
     let mut guesses: Vec<_> = signature.causes.iter().filter(possible).collect();
     guesses.sort_by_key(|cause| seen(&cause.first_if) != Some(true));
     guesses.truncate(MOST_GUESSES);
-    let values = hit
-        .values
-        .iter()
-        .chain(reading.clues.values().flat_map(|clue| &clue.values))
-        .cloned()
-        .collect();
+    let of_clues = reading.clues.values().flat_map(|clue| &clue.values);
+    let mut values: Values = hit.values.iter().chain(of_clues).cloned().collect();
+    values.push(("matched".into(), hit.quote.clone()));
     (!guesses.is_empty()).then(|| Fault {
         signature,
         severity: Severity::Note,

@@ -9,7 +9,7 @@ use super::pages::{DIAGNOSIS, finding_page};
 use super::reading::{Hit, Reading};
 use super::tables::{Cause, Stage};
 use super::template::fill;
-use crate::report::{Area, Finding, Report, Severity, Skipped, pass};
+use crate::report::{Area, Finding, Fix, Report, Severity, Skipped, pass};
 use crate::words;
 
 const MOST_EFFECTS: usize = 3;
@@ -42,6 +42,13 @@ pub fn report(
             report.add(finding);
         }
     }
+    if let Some(error) = reading.unexplained.as_ref().filter(|_| !found) {
+        let note = DIAGNOSIS
+            .note(format!("line {}", error.line), "the log's first error is not one that kt knows");
+        let advice = "rule out the environment with `kt doctor --deep`; if it passes, this is likely a bug: \
+                      upgrade, or report it with `kt doctor --format markdown`";
+        report.add(note.evidence(cite(error)).fix(Fix::new(advice)));
+    }
     let outcome = if found {
         pass("the log shows a cause")
     } else {
@@ -66,7 +73,7 @@ fn no_cause(reading: &Reading, succeeded: Option<(Stage, u64)>) -> String {
         return format!("no cause of failure found: the {what} at line {line}{survived}");
     }
     match (&reading.unexplained, &reading.effect) {
-        (Some(error), _) => format!("no known cause found; the first error is at {}", cite(error)),
+        (Some(error), _) => format!("no known cause found; look at line {}", error.line),
         (None, Some(effect)) => {
             format!("no cause found: the log shows only that something failed, so pass all of it, with standard error; see {}", cite(effect))
         }

@@ -125,11 +125,18 @@ fn on_a_terminal_it_asks() -> Done {
 }
 
 fn mends_and_goes_back(patient: &Patient) {
-    let ran = patient.fix("--yes --format json").env("PIP_TARGET", patient.sandbox.path("elsewhere")).finish();
+    let ran = patient
+        .fix("--yes --format json")
+        .env("PIP_TARGET", patient.sandbox.path("elsewhere"))
+        .finish();
     let fix = ran.json()["fix"].take();
     assert_eq!(fix["state"], "applied", "{ran}");
     assert_eq!(fix["mended"][0]["id"], "packages.version-conflict");
-    assert!(patient.has("helper-2.0") && patient.has("extra-1.0") && !patient.sandbox.path("elsewhere").exists());
+    assert!(
+        patient.has("helper-2.0")
+            && patient.has("extra-1.0")
+            && !patient.sandbox.path("elsewhere").exists()
+    );
     assert_eq!(patient.fix("--yes --format json").finish().json()["fix"]["state"], "nothing-to-do");
 
     for argv in commands(&fix["way_back"]) {
@@ -151,7 +158,8 @@ fn pip_mends_and_the_way_back_works() -> Done {
 fn a_failed_install_is_reported_and_changes_nothing() -> Done {
     let patient = Patient::new(true)?;
     std::fs::remove_file(patient.sandbox.path("wheels/helper-2.0-py3-none-any.whl")).unwrap();
-    let ran = patient.fix("--yes").finish().says("The fix failed").says("packages.version-conflict");
+    let ran =
+        patient.fix("--yes").finish().says("The fix failed").says("packages.version-conflict");
     assert!(matches!(ran.code, Some(1 | 3)) && patient.has("helper-1.0"), "{ran}");
     Ok(())
 }

@@ -14,7 +14,11 @@ const BROKEN: &[(&str, &str, &str)] = &[
     ("readme-install", "", "import sgl_kernel"),
     ("sglkernel-abi", "", "import sgl_kernel"),
     ("sglang062-tf5", "", "import sglang.srt.configs.deepseek_v4"),
-    ("sglang-over-kt", "", "from sglang.srt.server_args import ServerArgs as a; a.kt_gpu_prefill_token_threshold"),
+    (
+        "sglang-over-kt",
+        "",
+        "from sglang.srt.server_args import ServerArgs as a; a.kt_gpu_prefill_token_threshold",
+    ),
     ("missing-subpackage", "", "from kt_kernel import KTMoEWrapper"),
     (
         "old-tokenizers",
@@ -33,7 +37,10 @@ pub fn tests() -> Vec<Test> {
 fn doctor(sandbox: &Sandbox, env: &Path, words: &str) -> Command {
     let mut command = sandbox.kt(&format!("doctor --format json {words}"));
     // What uv needs to reach this machine's index.
-    let passed = |name: &str| ["UV_", "SSL_"].iter().any(|start| name.starts_with(start)) || name.to_lowercase().ends_with("_proxy");
+    let passed = |name: &str| {
+        ["UV_", "SSL_"].iter().any(|start| name.starts_with(start))
+            || name.to_lowercase().ends_with("_proxy")
+    };
     command.envs(std::env::vars().filter(|(name, _)| passed(name)));
     // On the copy's own disk, uv replaces hard links and never writes through them.
     command.env("UV_CACHE_DIR", test_cache().join("uv-cache")).env("UV_LINK_MODE", "hardlink");
@@ -43,8 +50,16 @@ fn doctor(sandbox: &Sandbox, env: &Path, words: &str) -> Command {
 
 /// The errors and warnings, as severity, id and subject.
 fn faults(report: &Value) -> BTreeSet<[String; 3]> {
-    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "note");
-    findings.map(|finding| ["severity", "id", "subject"].map(|key| finding[key].as_str().unwrap().into())).collect()
+    let findings = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["severity"] != "note");
+    findings
+        .map(|finding| {
+            ["severity", "id", "subject"].map(|key| finding[key].as_str().unwrap().into())
+        })
+        .collect()
 }
 
 fn is_mended(name: &str, flags: &str, proof: &str) -> Done {
@@ -64,13 +79,24 @@ fn is_mended(name: &str, flags: &str, proof: &str) -> Done {
 
 /// A libcuda.so.1 whose functions all fail, which is enough for sgl_kernel to load.
 fn driver_stub(sandbox: &Sandbox) -> Result<PathBuf, Skip> {
-    let header = std::fs::read_to_string(cached(&format!("tools/{SITE_PACKAGES}/nvidia/cu13/include/cuda.h"))?).unwrap();
+    let header = std::fs::read_to_string(cached(&format!(
+        "tools/{SITE_PACKAGES}/nvidia/cu13/include/cuda.h"
+    ))?)
+    .unwrap();
     let words = header.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let is_function = |word: &&str| word.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase));
+    let is_function = |word: &&str| {
+        word.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase))
+    };
     let names: BTreeSet<_> = words.filter(is_function).collect();
-    let source: String = names.iter().map(|name| format!("int {name}(void) {{ return 100; }}\n")).collect();
+    let source: String =
+        names.iter().map(|name| format!("int {name}(void) {{ return 100; }}\n")).collect();
     let source = sandbox.write("driver/stub.c", source);
-    stdout_of(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(sandbox.path("driver/libcuda.so.1")).arg(source));
+    stdout_of(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", "-o"])
+            .arg(sandbox.path("driver/libcuda.so.1"))
+            .arg(source),
+    );
     Ok(sandbox.path("driver"))
 }
 

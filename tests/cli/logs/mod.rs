@@ -54,7 +54,9 @@ fn the_root_cause_wins_over_the_last_line() -> Done {
 }
 
 fn success_gives_no_finding() -> Done {
-    for (name, said) in [("good-start", "the server started at line 11"), ("good-install", "the install succeeded")] {
+    for (name, said) in
+        [("good-start", "the server started at line 11"), ("good-install", "the install succeeded")]
+    {
         let report = explain(fixture(name)).exits(3).says(said).json();
         assert_eq!(report["findings"], serde_json::json!([]), "{name}");
     }
@@ -69,7 +71,9 @@ fn a_crash_is_not_forgotten_because_the_server_restarted() -> Done {
 }
 
 fn a_failure_after_the_start_counts() -> Done {
-    let log = fixture("good-install") + &fixture("good-start") + "ModuleNotFoundError: No module named 'tiktoken'";
+    let log = fixture("good-install")
+        + &fixture("good-start")
+        + "ModuleNotFoundError: No module named 'tiktoken'";
     let ran = explain(log).exits(1);
     assert_eq!(ran.ids("error"), ["packages.missing"]);
     assert_eq!(ran.finding("packages.missing")["subject"], "tiktoken");
@@ -77,7 +81,8 @@ fn a_failure_after_the_start_counts() -> Done {
 }
 
 fn an_ambiguous_log_ranks_three_causes() -> Done {
-    let bare = explain("Illegal instruction (core dumped)").exits(1).says("guess 3 of 3; it is this if");
+    let bare =
+        explain("Illegal instruction (core dumped)").exits(1).says("guess 3 of 3; it is this if");
     assert_eq!(bare.ids("error"), ["abi.illegal-instruction"]);
     assert_eq!(bare.ids("warning").len(), 2);
     let preview = "ktransformers 0.3.0rc0\nloading output.weight to cuda:0\nIllegal instruction";
@@ -94,8 +99,13 @@ fn independent_faults_are_all_reported() -> Done {
 
 fn an_unknown_error_is_undecided_and_pointed_at() -> Done {
     let ran = explain("starting\nZeroDivisionError: division by zero\nEOFError\n").exits(3);
-    assert_eq!(ran.finding("log.no-cause")["evidence"][0], "line 2: ZeroDivisionError: division by zero");
-    explain_as("explain -", "ERROR: Failed building wheel for kt-kernel").exits(3).says("only that something failed");
+    assert_eq!(
+        ran.finding("log.no-cause")["evidence"][0],
+        "line 2: ZeroDivisionError: division by zero"
+    );
+    explain_as("explain -", "ERROR: Failed building wheel for kt-kernel")
+        .exits(3)
+        .says("only that something failed");
     explain_as("explain -", "").exits(3).says("no cause found");
     Ok(())
 }
@@ -108,14 +118,22 @@ fn any_way_of_saving_the_log_gives_the_same_findings() -> Done {
     let variants: [Vec<u8>; 4] = [
         utf16,
         format!("\u{feff}{}", log.replace('\n', "\r\n").trim_end()).into(),
-        log.lines().map(|line| format!("#9 12.34 \x1b[91m{line}\x1b[0m\n")).collect::<String>().into(),
+        log.lines()
+            .map(|line| format!("#9 12.34 \x1b[91m{line}\x1b[0m\n"))
+            .collect::<String>()
+            .into(),
         [b"\xff\xc0\0 ", log.as_bytes()].concat(),
     ];
     for variant in variants {
         assert_eq!(findings(&variant), expected);
     }
     let sandbox = Sandbox::new();
-    sandbox.kt("explain").arg(sandbox.write("构建 1.log", &log)).finish().exits(1).says("构建 1.log, 29 lines");
+    sandbox
+        .kt("explain")
+        .arg(sandbox.write("构建 1.log", &log))
+        .finish()
+        .exits(1)
+        .says("构建 1.log, 29 lines");
     Ok(())
 }
 
@@ -129,7 +147,12 @@ fn a_log_cannot_write_to_the_terminal_or_choose_a_package() -> Done {
 
 fn an_id_gives_its_page() -> Done {
     let sandbox = Sandbox::new();
-    sandbox.kt("explain gpu.driver-too-old").finish().exits(0).says("too old").says("https://github.com/");
+    sandbox
+        .kt("explain gpu.driver-too-old")
+        .finish()
+        .exits(0)
+        .says("too old")
+        .says("https://github.com/");
     let page = sandbox.kt("explain error[log.harmless]: --format json").finish().exits(0).json();
     assert_eq!(page["page"]["id"], "log.harmless");
     sandbox.kt("explain --list").finish().exits(0).says("gpu.none").says("log.no-cause");
@@ -138,7 +161,11 @@ fn an_id_gives_its_page() -> Done {
 
 fn what_cannot_be_read_is_a_usage_error() -> Done {
     let sandbox = Sandbox::new();
-    sandbox.kt("explain gpu.driver-to-old").finish().exits(2).says("did you mean gpu.driver-too-old?");
+    sandbox
+        .kt("explain gpu.driver-to-old")
+        .finish()
+        .exits(2)
+        .says("did you mean gpu.driver-too-old?");
     sandbox.kt("explain logs/none.log").finish().exits(2).says("cannot read logs/none.log");
     sandbox.kt("explain .").finish().exits(2).says("Is a directory");
     let packed = sandbox.write("server.log.gz", b"\x1f\x8b\x08\0\0\0");

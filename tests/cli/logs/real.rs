@@ -29,10 +29,16 @@ fn real_compilers_and_installers_are_understood() -> Done {
     let sandbox = Sandbox::new();
     let (env, _) = sandbox.venv()?;
     sandbox.write("header.c", "#include <absent/thing.h>\n");
-    sandbox.write("amx.c", "#include <immintrin.h>\nvoid f(float *p) { _mm512_storeu_ps(p, _mm512_setzero_ps()); }\n");
+    sandbox.write(
+        "amx.c",
+        "#include <immintrin.h>\nvoid f(float *p) { _mm512_storeu_ps(p, _mm512_setzero_ps()); }\n",
+    );
     sandbox.write("main.cu", "int main() { return 0; }\n");
     sandbox.write("new/CMakeLists.txt", "cmake_minimum_required(VERSION 99.1)\n");
-    sandbox.write("empty/CMakeLists.txt", "cmake_minimum_required(VERSION 3.20)\nproject(p NONE)\nadd_subdirectory(third_party)\n");
+    sandbox.write(
+        "empty/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.20)\nproject(p NONE)\nadd_subdirectory(third_party)\n",
+    );
     sandbox.write("empty/third_party/.keep", "");
     let cases = [
         (program("cc")?, "-c header.c", "toolchain.missing-library"),
@@ -40,20 +46,36 @@ fn real_compilers_and_installers_are_understood() -> Done {
         (program("cc")?, "-mamx-2099 -c amx.c", "toolchain.compiler-too-old"),
         (program("cmake")?, "-S new -B new/build", "toolchain.cmake-too-old"),
         (program("cmake")?, "-S empty -B empty/build", "toolchain.submodules"),
-        (cuda_tool("nvcc")?, "-gencode arch=compute_990,code=sm_990 -c main.cu", "toolchain.nvcc-too-old"),
-        (program("uv")?, "pip install --python env --no-index --find-links new kt-kernel", "install.no-wheel"),
+        (
+            cuda_tool("nvcc")?,
+            "-gencode arch=compute_990,code=sm_990 -c main.cu",
+            "toolchain.nvcc-too-old",
+        ),
+        (
+            program("uv")?,
+            "pip install --python env --no-index --find-links new kt-kernel",
+            "install.no-wheel",
+        ),
         (env.join("bin/python"), "-c __import__('ctypes').CDLL('libnccl.so.9')", "abi.cuda-major"),
     ];
     for (tool, words, id) in cases {
         let log = log_of(&sandbox, sandbox.command(tool).args(words.split(' ')));
-        assert_eq!(explain(&sandbox, &log, None).ids("error"), [id], "{}", std::fs::read_to_string(&log).unwrap());
+        assert_eq!(
+            explain(&sandbox, &log, None).ids("error"),
+            [id],
+            "{}",
+            std::fs::read_to_string(&log).unwrap()
+        );
     }
     Ok(())
 }
 
 fn the_environment_confirms_a_real_traceback() -> Done {
     let (sandbox, env) = (Sandbox::new(), real_env("missing-subpackage")?);
-    let log = log_of(&sandbox, sandbox.command(env.join("bin/python")).args(["-B", "-c", "import kt_kernel"]));
+    let log = log_of(
+        &sandbox,
+        sandbox.command(env.join("bin/python")).args(["-B", "-c", "import kt_kernel"]),
+    );
     let ran = explain(&sandbox, &log, Some(&env)).says("confirmed in").says("kt-kernel==0.7.2");
     assert_eq!(ran.ids("error"), explain(&sandbox, &log, None).ids("error"));
     assert!(!ran.stdout.contains("not confirmed"));
