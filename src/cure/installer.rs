@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use rustix::fs::{Access, access};
 
 use crate::cli::output::tell;
+use crate::formats::text;
 use crate::report::{Action, Installer, Platform, Step, printable, shell_line};
 use crate::survey::python::Python;
 
@@ -20,7 +21,7 @@ pub fn refusal(python: &Python) -> Option<String> {
             python.executable
         ));
     }
-    let denied = access(&python.site_packages, Access::WRITE_OK)
+    let denied = access(text::to_path(&python.site_packages), Access::WRITE_OK)
         .is_err_and(|error| error != rustix::io::Errno::NOENT);
     denied.then(|| format!("this user may not write to {}", python.site_packages))
 }
@@ -84,8 +85,11 @@ impl Runner<'_> {
 }
 
 fn installer(argv: &[String]) -> Command {
-    let mut command = Command::new(&argv[0]);
-    command.args(&argv[1..]).stdin(Stdio::null()).env("PIP_USER", "false");
+    let mut command = Command::new(text::to_path(&argv[0]));
+    command
+        .args(argv[1..].iter().map(|word| text::to_path(word)))
+        .stdin(Stdio::null())
+        .env("PIP_USER", "false");
     for name in REDIRECTIONS {
         command.env_remove(name);
     }

@@ -78,7 +78,7 @@ impl Outcome {
             State::Failed => format!("The fix failed: {reason}"),
         };
         let main = if self.state == State::Planned { &self.planned } else { &self.ran };
-        report.show(Block::Lines { title: headline, lines: pasted(main) });
+        report.show(Block::Commands { title: headline, lines: pasted(main) });
         let sections = [
             ("Mended", false, listed(&self.mended)),
             ("Left out of the plan", false, listed(&self.set_aside)),
@@ -94,7 +94,7 @@ impl Outcome {
         {
             let title = title.into();
             report.show(if are_commands {
-                Block::Lines { title, lines }
+                Block::Commands { title, lines }
             } else {
                 Block::Lines { title, lines }
             });

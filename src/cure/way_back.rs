@@ -44,7 +44,7 @@ fn own(python: &Python) -> impl Iterator<Item = &Distribution> {
     python
         .distributions
         .iter()
-        .filter(|distribution| distribution.site().starts_with(&python.prefix))
+        .filter(|distribution| distribution.site().starts_with(text::to_path(&python.prefix)))
 }
 
 fn requirements(python: &Python) -> String {

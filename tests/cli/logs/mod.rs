@@ -39,7 +39,7 @@ fn explain(log: impl AsRef<[u8]>) -> Ran {
 
 fn a_failed_build_gives_its_cause_and_marks_the_harmless_warnings() -> Done {
     let ran = explain(fixture("source-build")).exits(1).says("line 17").says("hwloc");
-    assert_eq!(ran.ids("error"), ["toolchain.pkg-config"]);
+    assert_eq!(ran.ids("error"), ["toolchain.no-pkg-config"]);
     assert_eq!(ran.ids("note"), ["log.harmless"; 2]);
     assert!(ran.ids("warning").is_empty());
     Ok(())
@@ -47,7 +47,7 @@ fn a_failed_build_gives_its_cause_and_marks_the_harmless_warnings() -> Done {
 
 fn the_root_cause_wins_over_the_last_line() -> Done {
     let ran = explain(fixture("server-crash")).exits(1);
-    assert_eq!(ran.ids("error"), ["toolchain.nvcc-too-old"]);
+    assert_eq!(ran.ids("error"), ["toolchain.nvcc-lacks-gpu"]);
     assert!(ran.ids("warning").is_empty());
     assert_eq!(ran.json()["log"]["matches"][0]["line"], 8);
     Ok(())
@@ -66,7 +66,7 @@ fn success_gives_no_finding() -> Done {
 
 fn a_crash_is_not_forgotten_because_the_server_restarted() -> Done {
     let ran = explain(fixture("server-crash") + &fixture("good-start")).exits(1);
-    assert_eq!(ran.ids("error"), ["toolchain.nvcc-too-old"]);
+    assert_eq!(ran.ids("error"), ["toolchain.nvcc-lacks-gpu"]);
     Ok(())
 }
 
@@ -75,8 +75,8 @@ fn a_failure_after_the_start_counts() -> Done {
         + &fixture("good-start")
         + "ModuleNotFoundError: No module named 'tiktoken'";
     let ran = explain(log).exits(1);
-    assert_eq!(ran.ids("error"), ["packages.missing"]);
-    assert_eq!(ran.finding("packages.missing")["subject"], "tiktoken");
+    assert_eq!(ran.ids("error"), ["import.missing-module"]);
+    assert_eq!(ran.finding("import.missing-module")["subject"], "tiktoken");
     Ok(())
 }
 
@@ -141,7 +141,10 @@ fn a_log_cannot_write_to_the_terminal_or_choose_a_package() -> Done {
     let log = "\x1b]0;title\x07 ModuleNotFoundError: No module named 'evil-package'\x08\n";
     let shown = explain_as("explain -", log).exits(1).stdout;
     assert!(!shown.contains(['\x1b', '\x07', '\x08']), "{shown:?}");
-    assert_eq!(explain(log).finding("packages.missing")["fix"]["commands"], serde_json::json!([]));
+    assert_eq!(
+        explain(log).finding("import.missing-module")["fix"]["commands"],
+        serde_json::json!([])
+    );
     Ok(())
 }
 

@@ -43,20 +43,24 @@ fn real_compilers_and_installers_are_understood() -> Done {
     let cases = [
         (program("cc")?, "-c header.c", "toolchain.missing-library"),
         (program("cc")?, "-c amx.c", "toolchain.cpu-level"),
-        (program("cc")?, "-mamx-2099 -c amx.c", "toolchain.compiler-too-old"),
-        (program("cmake")?, "-S new -B new/build", "toolchain.cmake-too-old"),
-        (program("cmake")?, "-S empty -B empty/build", "toolchain.submodules"),
+        (program("cc")?, "-mamx-2099 -c amx.c", "toolchain.old-compiler"),
+        (program("cmake")?, "-S new -B new/build", "toolchain.old-cmake"),
+        (program("cmake")?, "-S empty -B empty/build", "toolchain.empty-submodule"),
         (
             cuda_tool("nvcc")?,
             "-gencode arch=compute_990,code=sm_990 -c main.cu",
-            "toolchain.nvcc-too-old",
+            "toolchain.nvcc-lacks-gpu",
         ),
         (
             program("uv")?,
             "pip install --python env --no-index --find-links new kt-kernel",
             "install.no-wheel",
         ),
-        (env.join("bin/python"), "-c __import__('ctypes').CDLL('libnccl.so.9')", "abi.cuda-major"),
+        (
+            env.join("bin/python"),
+            "-c __import__('ctypes').CDLL('libnccl.so.9')",
+            "abi.cuda-mismatch",
+        ),
     ];
     for (tool, words, id) in cases {
         let log = log_of(&sandbox, sandbox.command(tool).args(words.split(' ')));
