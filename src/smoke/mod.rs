@@ -83,6 +83,11 @@ pub fn run(task: Task, report: &mut Report) -> Result<()> {
     for finding in &plan.findings {
         results.report.add(finding.clone());
     }
+    if snapshot.launch.get().is_some() && !task.has_weights() {
+        let message =
+            "the launch command's weights were not run: its program does not use kt_kernel";
+        results.report.add(pages::LEFT_OUT.note("weights", message));
+    }
     let mut cpu_half = None;
     if plan.cpu || plan.hybrid {
         let kernels = cpu::Kernels::choose(task, results.report);
@@ -93,7 +98,7 @@ pub fn run(task: Task, report: &mut Report) -> Result<()> {
     }
     gpu::run(task, plan.cuda, cpu_half, &mut results)?;
     if let Some(python) = python.filter(|_| plan.installed) {
-        installed::run(task, python, method, &mut results)?;
+        installed::run(task, python, method, &mut results);
     }
     results.finish();
     Ok(())

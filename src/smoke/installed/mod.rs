@@ -12,7 +12,7 @@ mod table;
 mod user;
 mod workload;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
@@ -25,6 +25,7 @@ use self::workload::Workload;
 use super::Task;
 use super::results::Results;
 use crate::process::{self, Scratch};
+use crate::report::Fix;
 use crate::survey::Snapshot;
 use crate::survey::python::Python;
 use crate::words;
@@ -43,14 +44,13 @@ impl<'a> Interpreter<'a> {
     /// `None` unless it has a kt_kernel, installed or on PYTHONPATH.
     pub fn with_kt_kernel(snapshot: &'a Snapshot) -> Option<Self> {
         let python = snapshot.python.get()?;
-        let holds_it = |folder| Path::new(folder).join("kt_kernel/__init__.py").is_file();
-        let found =
-            python.distribution("kt-kernel").is_some() || python.search_path.iter().any(holds_it);
+        let holds_it = |folder: PathBuf| folder.join("kt_kernel/__init__.py").is_file();
+        let found = python.distribution("kt-kernel").is_some() || python.folders().any(holds_it);
         found.then_some(Self { python, snapshot })
     }
 
     pub fn command(&self, probe: &str) -> Command {
-        let mut command = process::python(&self.python.executable, probe);
+        let mut command = process::python(self.python.program(), probe);
         let Some(launch) = self.snapshot.launch.get() else { return command };
         for (name, value) in &launch.command.variables {
             match value {
@@ -69,15 +69,22 @@ impl<'a> Interpreter<'a> {
         format!("kt_kernel{}", version.unwrap_or_default())
     }
 
+    /// A command of ours for this interpreter, as a fix gives it.
+    fn kt(&self, command: &'a str) -> [&'a str; 4] {
+        ["kt-preflight", command, "--python", &self.python.executable]
+    }
+
+    fn see_the_doctor(&self) -> Fix {
+        Fix::new("find what is broken").command(self.kt("doctor").into_iter().chain(["--deep"]))
+    }
+
     fn run(&self, cases: &[Case]) -> Result<Result<Probed, Halt>> {
         probe::run(self.command(probe::SOURCE), cases, true)
     }
 }
 
-/// How far a check of the install got.
+/// How far a check got, once there were weights to run.
 enum Progress {
-    /// There was nothing to run, for this reason.
-    Unprepared(String),
     NotImported(Halt),
     Ran(Probed, Vec<Row>),
 }
@@ -98,32 +105,26 @@ pub fn named_method(task: Task) -> Result<Option<Method>> {
     }
 }
 
-pub fn run(
-    task: Task,
-    python: Interpreter,
-    method: Option<Method>,
-    results: &mut Results,
-) -> Result<()> {
+pub fn run(task: Task, python: Interpreter, method: Option<Method>, results: &mut Results) {
     // kt_kernel's dispatcher spins on a core of its own.
     let cores = task.snapshot.cpu.get().map_or(1, |cpu| cpu.usable_cores());
     let threads = (cores - 1).clamp(1, MOST_THREADS);
     let progress = if task.has_weights() {
-        on_own_weights(python, threads)?
+        on_own_weights(python, threads)
     } else {
-        on_embedded_weights(python, method, threads)?
+        on_embedded_weights(python, method, threads)
     };
 
-    let judge = Judge::new(task, python.name(), method.is_some() || task.has_weights());
+    let judge = Judge::new(task, python, method.is_some() || task.has_weights());
     match progress {
-        Progress::Unprepared(reason) => judge.unprepared(&reason, results),
-        Progress::NotImported(halt) => judge.not_imported(&halt, results),
-        Progress::Ran(probed, rows) => {
+        Err(reason) => judge.unprepared(&format!("{reason:#}"), results),
+        Ok(Progress::NotImported(halt)) => judge.not_imported(&halt, results),
+        Ok(Progress::Ran(probed, rows)) => {
             table::show(&python.name(), &probed, &rows, results);
             judge.rows(&probed, &rows, results.report);
-            gpus::judge(task.snapshot, &probed, results.report);
+            gpus::judge(python, &probed, results.report);
         }
     }
-    Ok(())
 }
 
 fn on_embedded_weights(
@@ -157,13 +158,8 @@ fn on_embedded_weights(
 
 fn on_own_weights(python: Interpreter, threads: usize) -> Result<Progress> {
     let free = python.snapshot.cpu.get().map_or(u64::MAX, |cpu| cpu.memory.available);
-    let workload = match Workload::of(python.snapshot, threads) {
-        Ok(workload) => workload,
-        Err(reason) => return Ok(Progress::Unprepared(reason)),
-    };
-    if let Err(reason) = workload.check_memory(free) {
-        return Ok(Progress::Unprepared(reason));
-    }
+    let workload = Workload::of(python.snapshot, threads)?;
+    workload.check_memory(free)?;
     let cases = workload.cases();
     Ok(match python.run(&cases)? {
         Ok(mut probed) => {

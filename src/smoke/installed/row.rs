@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::probe::{Case, Halt, Ran};
 use crate::smoke::compare::{Measured, worst_token_error};
+use crate::smoke::failure::Failure;
 use crate::smoke::sample::{Sample, TOKENS, cycled};
 
 #[derive(Clone, Debug)]
@@ -42,6 +43,25 @@ impl Row {
 
     pub fn is_offered(&self) -> bool {
         !matches!(self.verdict, Verdict::Halted(Halt::NotOffered(_)))
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.verdict {
+            Verdict::Halted(Halt::Failed(failure)) => Some(failure),
+            _ => None,
+        }
+    }
+
+    pub fn signal(&self) -> Option<i32> {
+        self.failure()?.signal()
+    }
+
+    /// What the probe did not recognise in kt_kernel's interface.
+    pub fn unrecognised(&self) -> Option<&str> {
+        match &self.verdict {
+            Verdict::Halted(Halt::Unrecognised(reason)) => Some(reason),
+            _ => None,
+        }
     }
 
     pub fn word(&self) -> &'static str {

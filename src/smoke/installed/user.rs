@@ -1,10 +1,9 @@
 //! Checks the user's own weights: the first and the last layer, a few experts of each.
 
 use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Interpreter;
 use super::checkpoint::Checkpoint;
@@ -15,6 +14,7 @@ use super::workload::{Source, Workload};
 use crate::formats::gguf::GgmlType;
 use crate::formats::quant::floats;
 use crate::formats::quant::tiled::Element;
+use crate::formats::text;
 use crate::process::{self, Scratch};
 use crate::smoke::backend::ExpertsShape;
 use crate::smoke::compare::{Measured, worst_token_error};
@@ -61,7 +61,7 @@ impl Workload<'_> {
     }
 
     /// Refuses a layer that would not fit in `available` bytes.
-    pub fn check_memory(&self, available: u64) -> Result<(), String> {
+    pub fn check_memory(&self, available: u64) -> Result<()> {
         // kt_kernel stages a layer before it packs it. The reference runs once that has ended.
         let kernel = self.layer_bytes().saturating_mul(2);
         let held = MOST_THREADS.min(self.sampled_experts().len()) as u64;
@@ -70,7 +70,7 @@ impl Workload<'_> {
             return Ok(());
         }
         let [needed, available] = [needed, available].map(words::bytes);
-        Err(format!("one layer needs about {needed} of memory, and {available} is free"))
+        bail!("one layer needs about {needed} of memory, and {available} is free")
     }
 
     /// Evenly spread from the first expert to the last, and enough for one token.
@@ -107,7 +107,7 @@ impl Workload<'_> {
             let sample = Sample::random(self.shape, TOKENS, &self.sampled_experts(), &mut rng);
             Case {
                 method: self.method.clone(),
-                weights: self.weights.path.into(),
+                weights: text::to_path(self.weights.path),
                 convert: false,
                 shape: self.shape,
                 threads: threads.clone(),
@@ -189,7 +189,8 @@ impl Workload<'_> {
         runs: &[(&Case, Ran)],
         python: &Interpreter,
     ) -> Result<Vec<Measured>> {
-        let checkpoint = Checkpoint::open(Path::new(source.path), source.container, &self.layers)?;
+        let checkpoint =
+            Checkpoint::open(&text::to_path(source.path), source.container, &self.layers)?;
         let tolerance = self.tolerance();
         let (experts, hidden) = (self.sampled_experts(), self.shape.hidden);
         let expected = |layer, sample: &Sample| {

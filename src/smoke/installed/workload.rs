@@ -1,5 +1,7 @@
 //! The user's own weights and settings, from `--model` and `--method` or from a launch command.
 
+use anyhow::{Context, Result, bail};
+
 use super::probe::Threads;
 use crate::formats::launch::flags;
 use crate::smoke::backend::ExpertsShape;
@@ -54,14 +56,14 @@ impl<'a> Source<'a> {
 
 impl<'a> Workload<'a> {
     /// The error says why there is nothing to run. `threads` serves where no command sets them.
-    pub fn of(snapshot: &'a Snapshot, threads: usize) -> Result<Self, String> {
+    pub fn of(snapshot: &'a Snapshot, threads: usize) -> Result<Self> {
         let launch = snapshot.launch.get();
         let model = snapshot.model.get();
         let converted = launch.and_then(|launch| launch.cpu_weights.as_ref());
         let loaded =
-            converted.or(model).ok_or("the launch command names no weights that kt can find")?;
+            converted.or(model).context("the launch command names no weights that kt can find")?;
         if !loaded.exists() {
-            return Err(format!("{} is not on this machine", loaded.given));
+            bail!("{} is not on this machine", loaded.given);
         }
 
         let method = method(snapshot, loaded)?;
@@ -71,7 +73,7 @@ impl<'a> Workload<'a> {
         let size = |declared: Option<u32>, found: fn(&Experts) -> u32| {
             let size = declared.or(weights.experts.map(found)).filter(|&size| size > 0);
             size.map(|size| size as usize)
-                .ok_or_else(|| format!("{} has no experts that kt can read", loaded.given))
+                .with_context(|| format!("{} has no experts that kt can read", loaded.given))
         };
         let experts = size(config.and_then(|config| config.experts), |found| found.count)?;
         let top_k = config.and_then(|config| config.experts_per_token).unwrap_or(FALLBACK_TOP_K);
@@ -98,7 +100,7 @@ impl<'a> Workload<'a> {
     }
 }
 
-fn method(snapshot: &Snapshot, model: &Model) -> Result<String, String> {
+fn method(snapshot: &Snapshot, model: &Model) -> Result<String> {
     if let Some(method) = &snapshot.intent.method {
         return Ok(method.to_uppercase());
     }
@@ -108,7 +110,7 @@ fn method(snapshot: &Snapshot, model: &Model) -> Result<String, String> {
             .main_weights()
             .and_then(|weights| method_for(weights.experts.as_ref()?.formats.first()?)),
     };
-    method.map(String::from).ok_or_else(|| "the method is not known: name it with --method".into())
+    method.map(String::from).context("the method is not known: name it with --method")
 }
 
 fn method_for(format: &Format) -> Option<&'static str> {
@@ -128,14 +130,14 @@ fn method_for(format: &Format) -> Option<&'static str> {
     })
 }
 
-fn threads(snapshot: &Snapshot, weights: Source, usual: usize) -> Result<Threads, String> {
+fn threads(snapshot: &Snapshot, weights: Source, usual: usize) -> Result<Threads> {
     let Some(command) = snapshot.launch.get().map(|launch| &launch.command) else {
         let pools = weights.conversion().map_or(1, |(_, shards)| shards);
         return Ok(Threads { count: usual.max(pools), pools, numa_nodes: Vec::new() });
     };
     let pools = flags::POOLS.number(command).or(flags::DEFAULT_POOLS);
     let pools = pools
-        .ok_or("the value of --kt-threadpool-count is not a number that kt can read")?
+        .context("the value of --kt-threadpool-count is not a number that kt can read")?
         as usize;
     Ok(Threads {
         count: flags::THREADS.number(command).given().unwrap_or(usual.max(pools)),

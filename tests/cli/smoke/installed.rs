@@ -20,6 +20,8 @@ pub fn tests() -> Vec<Test> {
         hangs_wrong_tokens_and_nan_each_cost_one_row,
         an_unknown_interface_is_undecided,
         a_failed_import_cites_the_doctor,
+        a_fault_of_every_method_is_one_error,
+        without_a_temporary_folder_it_is_undecided,
         with_gpus_the_wrapper_runs_unpatched_and_each_device_is_checked,
         ctrl_c_leaves_no_process_and_no_weights,
         the_recorded_decodings_are_those_of_the_real_packages,
@@ -155,7 +157,7 @@ fn hangs_wrong_tokens_and_nan_each_cost_one_row() -> Done {
 
 fn an_unknown_interface_is_undecided() -> Done {
     let sandbox = Sandbox::new();
-    let ran = tampered(&sandbox, "new-interface")?.finish().exits(3);
+    let ran = tampered(&sandbox, "new_interface")?.finish().exits(3);
     assert_eq!(ran.ids("note").iter().filter(|id| *id == "smoke.undecided").count(), 1);
     assert_eq!(backend(&ran, "installed")["verdict"], "undecided");
     Ok(())
@@ -169,9 +171,23 @@ fn a_failed_import_cites_the_doctor() -> Done {
     Ok(())
 }
 
+fn a_fault_of_every_method_is_one_error() -> Done {
+    let sandbox = Sandbox::new();
+    let ran = tampered(&sandbox, "broken_pool")?.finish().exits(1).says("RuntimeError: no pool");
+    assert_eq!(ran.ids("error"), ["smoke.failed"]);
+    Ok(())
+}
+
+fn without_a_temporary_folder_it_is_undecided() -> Done {
+    let sandbox = Sandbox::new();
+    let ran = run_installed(&sandbox, "healthy")?.env("TMPDIR", sandbox.path("absent")).finish();
+    ran.exits(3).says("cannot make a temporary folder");
+    Ok(())
+}
+
 fn with_gpus_the_wrapper_runs_unpatched_and_each_device_is_checked() -> Done {
     let sandbox = Sandbox::new();
-    let ran = tampered(&sandbox, "two-gpus")?.args(["--method", "BF16"]).finish().exits(1);
+    let ran = tampered(&sandbox, "two_gpus")?.args(["--method", "BF16"]).finish().exits(1);
     assert_passes(&ran, "BF16");
     assert_eq!(backend(&ran, "installed")["cuda_stream"], true);
     assert_eq!(ran.ids("error"), ["smoke.wrong-output"]);

@@ -38,6 +38,13 @@ def faults():
     real.experts.INFERENCE_METHODS |= {"FUTURE_INT2"}
 
 
+def broken_pool():
+    def refuse(*args, **more):
+        raise RuntimeError("no pool")
+
+    Wrapper._get_cpu_infer = refuse
+
+
 def new_interface():
     real.KTMoEWrapper = lambda settings: None
 
@@ -75,4 +82,5 @@ def two_gpus():
     Wrapper.forward = on_stream
 
 
-{"faults": faults, "new-interface": new_interface, "two-gpus": two_gpus}[os.environ["TAMPER"]]()
+CHANGES = (faults, broken_pool, new_interface, two_gpus)
+{change.__name__: change for change in CHANGES}[os.environ["TAMPER"]]()
