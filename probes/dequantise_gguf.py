@@ -12,7 +12,9 @@ import numpy as np
 def main() -> None:
     number, source, target = sys.argv[1:]
     blocks = np.fromfile(source, dtype=np.uint8)
-    gguf.dequantize(blocks, gguf.GGMLQuantizationType(int(number))).astype("<f4").tofile(target)
+    gguf.dequantize(blocks, gguf.GGMLQuantizationType(int(number))).astype(
+        "<f4"
+    ).tofile(target)
 
 
 if __name__ == "__main__":

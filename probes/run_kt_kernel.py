@@ -19,8 +19,9 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Callable, TextIO
+from typing import Any, TextIO
 
 Json = dict[str, Any]
 Announce = Callable[[str], None]
@@ -141,15 +142,24 @@ def convert(case: Json, weights: Path) -> Path:
     for layer in (layer["index"] for layer in case["layers"]):
         prefix = f"model.layers.{layer}.mlp.experts"
         stacks = [
-            torch.stack([original[f"{prefix}.{expert}.{name}_proj.weight"] for expert in experts])
+            torch.stack(
+                [
+                    original[f"{prefix}.{expert}.{name}_proj.weight"]
+                    for expert in experts
+                ]
+            )
             for name in ("gate", "up", "down")
         ]
-        quantise = member(new_wrapper(case, layer, converted), "load_weights_from_tensors")
+        quantise = member(
+            new_wrapper(case, layer, converted), "load_weights_from_tensors"
+        )
         call(quantise, *stacks, torch.arange(len(experts)))
         for file in converted.glob(f"_layer_{layer}/_numa_*/*.kt"):
             name, expert, _size, part = file.name.split("_")[-5:-1]
             shard = file.parent.name.split("_")[-1]
-            suffix, dtype = ("scale", torch.float32) if part == "scale" else ("weight", torch.int8)
+            suffix, dtype = (
+                ("scale", torch.float32) if part == "scale" else ("weight", torch.int8)
+            )
             key = f"blk.{layer}.ffn_{name}_exps.{expert}.numa.{shard}.{suffix}"
             tensors[key] = torch.frombuffer(bytearray(file.read_bytes()), dtype=dtype)
     if not tensors:
@@ -158,7 +168,9 @@ def convert(case: Json, weights: Path) -> Path:
     return converted
 
 
-def run_layer(wrapper: Any, case: Json, layer: Json, device: str, announce: Announce) -> list[float]:
+def run_layer(
+    wrapper: Any, case: Json, layer: Json, device: str, announce: Announce
+) -> list[float]:
     """Write the outputs of all batches, one after another, and return the seconds that each took."""
     import torch
 
@@ -183,13 +195,17 @@ def run_layer(wrapper: Any, case: Json, layer: Json, device: str, announce: Anno
         for batch in case["batches"]:
             rows = slice(batch["start"], batch["end"])
             size = rows.stop - rows.start
-            announce(f"running layer {layer['index']} in {kernel_of(wrapper)} on a batch of {size}")
+            announce(
+                f"running layer {layer['index']} in {kernel_of(wrapper)} on a batch of {size}"
+            )
             arguments = (tokens[rows], experts[rows], weights[rows], stream)
             started = time.perf_counter()
             output = call(member(wrapper, "forward"), *arguments).cpu()
             seconds.append(time.perf_counter() - started)
             if device == "cpu" and not (queue and queue.used) and not output.any():
-                raise UnrecognisedError("its wrapper queues work in a way that needs a GPU")
+                raise UnrecognisedError(
+                    "its wrapper queues work in a way that needs a GPU"
+                )
             outputs.write(output.float().numpy().tobytes())
     return seconds
 
@@ -265,7 +281,7 @@ def attempt(work: Callable[[Announce], Json], announce: Announce) -> Json:
         return {"returned": work(announce)}
     except UnrecognisedError as error:
         return {"unrecognised": str(error)}
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - whatever kt_kernel raises is the result
         text = " ".join(str(error).split())
         if NOT_OFFERED.search(text):
             return {"not_offered": text}
@@ -328,19 +344,27 @@ def import_stack(announce: Announce) -> Json:
 
     member(kt_kernel, "KTMoEWrapper")
     methods = getattr(sys.modules.get("kt_kernel.experts"), "INFERENCE_METHODS", ())
-    return {"variant": getattr(kt_kernel, "__cpu_variant__", None), "methods": sorted(methods)}
+    return {
+        "variant": getattr(kt_kernel, "__cpu_variant__", None),
+        "methods": sorted(methods),
+    }
 
 
 def check_gpus(request: Json, replies: TextIO) -> int | None:
     """Report on each GPU, and return the first that torch can use."""
-    run = functools.partial(in_fork, scratch=path_of(request["scratch"]), seconds=request["seconds"])
+    run = functools.partial(
+        in_fork, scratch=path_of(request["scratch"]), seconds=request["seconds"]
+    )
     listed = run(list_gpus)
     send(replies, {"gpus": listed})
     usable = []
     for gpu in range(len(listed["end"].get("returned", {}).get("gpus", []))):
         for library in ("torch", "sgl_kernel"):
             result = run(functools.partial(run_gpu_operation, library, gpu))
-            send(replies, {"operation": {"gpu": gpu, "library": library, "result": result}})
+            send(
+                replies,
+                {"operation": {"gpu": gpu, "library": library, "result": result}},
+            )
             if "returned" not in result["end"]:
                 break
             usable.append(gpu)
@@ -366,7 +390,10 @@ def main() -> None:
     for case in request["cases"]:
         send(replies, {"step": f"running {case['method']}"})
         work = functools.partial(run_case, case, gpu)
-        send(replies, {"case": in_fork(work, path_of(request["scratch"]), case["seconds"])})
+        send(
+            replies,
+            {"case": in_fork(work, path_of(request["scratch"]), case["seconds"])},
+        )
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ pub fn clean_up_on_signals() -> io::Result<()> {
         }
         briefly_until(|| live.groups.iter().all(|&group| test_kill_process_group(group).is_err()));
         for folder in &live.folders {
-            let _ = std::fs::remove_dir_all(folder);
+            // Another thread may still be writing into it.
+            briefly_until(|| std::fs::remove_dir_all(folder).is_ok() || !folder.exists());
         }
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     })?;

@@ -71,8 +71,16 @@ impl<'a> Results<'a> {
     }
 
     pub fn finish(self) {
-        let summary =
-            if self.summary.is_empty() { "nothing ran".into() } else { self.summary.join("; ") };
+        let mut phrases = Vec::new();
+        for (index, phrase) in self.summary.iter().enumerate() {
+            // Only the GPU back ends run more than once.
+            match self.summary.iter().filter(|other| *other == phrase).count() {
+                _ if self.summary[..index].contains(phrase) => {}
+                1 => phrases.push(phrase.clone()),
+                gpus => phrases.push(format!("{phrase} on {gpus} GPUs")),
+            }
+        }
+        let summary = if phrases.is_empty() { "nothing ran".into() } else { phrases.join("; ") };
         self.report.summarise(Area::Run, summary);
         self.report.attach("run", serde_json::json!({ "backends": self.backends }));
     }

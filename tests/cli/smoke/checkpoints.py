@@ -71,7 +71,11 @@ def fp8(matrix):
 
 def pack_rows(codes, bits):
     shifts = torch.arange(0, 32, bits).view(1, -1, 1)
-    return (codes.long().view(-1, 32 // bits, codes.shape[1]) << shifts).sum(1).to(torch.int32)
+    return (
+        (codes.long().view(-1, 32 // bits, codes.shape[1]) << shifts)
+        .sum(1)
+        .to(torch.int32)
+    )
 
 
 def gptq(bits, symmetric=True):
@@ -81,7 +85,11 @@ def gptq(bits, symmetric=True):
         high = groups.amax(1) if not symmetric else groups.abs().amax(1)
         low = groups.amin(1) if not symmetric else -high
         scales = ((high - low) / top).half()
-        zeros = torch.full_like(low, 2 ** (bits - 1)) if symmetric else (-low / scales).round()
+        zeros = (
+            torch.full_like(low, 2 ** (bits - 1))
+            if symmetric
+            else (-low / scales).round()
+        )
         codes = (groups / scales[:, None] + zeros[:, None]).round().clamp(0, top)
         return {
             "qweight": pack_rows(codes.flatten(0, 1).contiguous(), bits),
@@ -96,7 +104,9 @@ def gptq(bits, symmetric=True):
 def write_packed(name):
     tensors = {}
     for layer in LAYERS:
-        gate, up, down = (stack(layer, each, 256, 512).bfloat16() for each in PROJECTIONS)
+        gate, up, down = (
+            stack(layer, each, 256, 512).bfloat16() for each in PROJECTIONS
+        )
         prefix = f"model.language_model.layers.{layer}.mlp.experts"
         tensors[f"{prefix}.gate_up_proj"] = torch.cat([gate, up], 1)
         tensors[f"{prefix}.down_proj"] = down
@@ -121,7 +131,9 @@ def write_gguf(name, kinds, hidden=256, width=256):
     for layer in LAYERS:
         for projection, kind in zip(PROJECTIONS, kinds):
             data = quantise_gguf(stack(layer, projection, hidden, width), kind)
-            writer.add_tensor(f"blk.{layer}.ffn_{projection}_exps.weight", data, raw_dtype=kind)
+            writer.add_tensor(
+                f"blk.{layer}.ffn_{projection}_exps.weight", data, raw_dtype=kind
+            )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -134,20 +146,34 @@ def write_converted(name, pools):
 
     if kt_kernel.__cpu_variant__ == "avx2":
         return
-    torch.zeros = functools.partial(lambda make, *a, pin_memory=0, **k: make(*a, **k), torch.zeros)
+    torch.zeros = functools.partial(
+        lambda make, *a, pin_memory=0, **k: make(*a, **k), torch.zeros
+    )
     folder, pieces = new_folder(name, 256, 512), ROOT / f"{name}-unmerged"
     pieces.mkdir()
     tensors = {}
     for layer in LAYERS:
         wrapper = kt_kernel.KTMoEWrapper(
-            layer, EXPERTS, 2, 256, 512, None, pools, pools, str(pieces), 64, method="AMXINT4"
+            layer,
+            EXPERTS,
+            2,
+            256,
+            512,
+            None,
+            pools,
+            pools,
+            str(pieces),
+            64,
+            method="AMXINT4",
         )
         stacks = [stack(layer, each, 256, 512).bfloat16() for each in PROJECTIONS]
         wrapper.load_weights_from_tensors(*stacks, torch.arange(EXPERTS))
         for file in pieces.glob(f"_layer_{layer}/_numa_*/*.kt"):
             _, projection, expert, _, part, _ = file.name.split("_")
             key = f"blk.{layer}.ffn_{projection}_exps.{expert}.numa.{file.parent.name[-1]}"
-            suffix, dtype = ("scale", np.float32) if part == "scale" else ("weight", np.int8)
+            suffix, dtype = (
+                ("scale", np.float32) if part == "scale" else ("weight", np.int8)
+            )
             tensors[f"{key}.{suffix}"] = torch.from_numpy(np.fromfile(file, dtype))
     save_file(tensors, folder / "model.safetensors")
 
@@ -156,7 +182,9 @@ def main():
     torch.set_num_threads(1)
     write_safetensors("bf16", plain(torch.bfloat16))
     write_safetensors("f16", plain(torch.float16))
-    write_safetensors("wider-than-config", plain(torch.bfloat16), moe_intermediate_size=256)
+    write_safetensors(
+        "wider-than-config", plain(torch.bfloat16), moe_intermediate_size=256
+    )
     write_packed("packed")
     write_safetensors("fp8-768", fp8, width=768)
     write_safetensors("gptq-4", gptq(4))

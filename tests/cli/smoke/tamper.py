@@ -19,7 +19,9 @@ forward = Wrapper.forward
 
 
 def hang():
-    Path(os.environ["HOME"]).with_name("hung").write_text(f"{os.getpid()} {os.getppid()}\n")
+    Path(os.environ["HOME"]).with_name("hung").write_text(
+        f"{os.getpid()} {os.getppid()}\n"
+    )
     time.sleep(3600)
 
 
@@ -56,7 +58,9 @@ def two_gpus():
     def set_device(index):
         current.append(index)
         os.environ["KT_FORCE_SYNC_SUBMIT"] = "1"
-        assert not isinstance(torch.zeros, functools.partial), "the wrapper must be left unpatched"
+        assert not isinstance(torch.zeros, functools.partial), (
+            "the wrapper must be left unpatched"
+        )
         zeros, full = torch.zeros, torch.full
         torch.zeros = lambda *args, pin_memory=False, **more: zeros(*args, **more)
         torch.full = lambda *args, pin_memory=False, **more: full(*args, **more)
@@ -71,12 +75,16 @@ def two_gpus():
         return (torch.nn.functional.silu(gate) if current == [0] else gate) * up
 
     move = torch.Tensor.to
-    torch.Tensor.to = lambda self, where: self if "cuda" in str(where) else move(self, where)
+    torch.Tensor.to = lambda self, where: (
+        self if "cuda" in str(where) else move(self, where)
+    )
     torch.cuda.is_available = lambda: True
     torch.cuda.device_count = lambda: 2
     torch.cuda.get_device_name = lambda index: f"Pretend {index}"
     torch.cuda.set_device = set_device
-    torch.cuda.Stream = torch.cuda.current_stream = lambda: types.SimpleNamespace(cuda_stream=77)
+    torch.cuda.Stream = torch.cuda.current_stream = lambda: types.SimpleNamespace(
+        cuda_stream=77
+    )
     torch.cuda.stream = contextlib.nullcontext
     sys.modules["sgl_kernel"] = types.SimpleNamespace(silu_and_mul=silu_and_mul)
     Wrapper.forward = on_stream
