@@ -14,6 +14,9 @@ mod cuda;
 mod cure;
 mod fleet;
 mod formats;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod kernels;
 mod knowledge;
 mod logs;

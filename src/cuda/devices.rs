@@ -16,6 +16,14 @@ const OLDEST_DRIVER: CudaVersion = CudaVersion::new(11, 4);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Uuid([u8; 16]);
 
+impl Uuid {
+    /// Whether NVML's `GPU-8932f937-...` names this device.
+    pub fn is(self, nvml: &str) -> bool {
+        let digits = nvml.trim_start_matches("GPU-").replace('-', "");
+        u128::from_str_radix(&digits, 16) == Ok(u128::from_be_bytes(self.0))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Device {
     pub ordinal: usize,

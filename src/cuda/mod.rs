@@ -22,6 +22,7 @@ pub mod worker;
 use anyhow::Result;
 
 pub use check::{Checked, WRONG_OUTPUT_ADVICE, check_kernels};
+pub use devices::{Uuid, visible};
 pub use gpu::Gpu;
 pub use pages::PAGES;
 pub use site::{Code, Site, sites};

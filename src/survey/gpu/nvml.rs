@@ -81,6 +81,7 @@ fn device(nvml: &Nvml, index: u32) -> Result<Device, NvmlError> {
     })
 }
 
-fn cuda_order(_devices: &[Device]) -> Option<Vec<usize>> {
-    None
+fn cuda_order(devices: &[Device]) -> Option<Vec<usize>> {
+    let index = |uuid: crate::cuda::Uuid| devices.iter().position(|device| uuid.is(&device.uuid));
+    crate::cuda::visible().ok()?.iter().map(|seen| index(seen.uuid)).collect()
 }
