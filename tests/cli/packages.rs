@@ -86,9 +86,7 @@ fn the_install_command_fits_the_python_and_its_installer() -> Done {
     };
     let release = "ktransformers[sglang]==0.7.2";
     assert_eq!(fix(&[], json!({})), format!("python -m pip install {release}"));
-    assert!(
-        fix(&["sglang 0.5.9"], json!({})).starts_with("python -m pip uninstall --yes sglang; ")
-    );
+    assert!(fix(&["sglang 0.5.9"], json!({})).starts_with("python3.11 -m venv kt-env; "));
     assert!(
         fix(&[], json!({"externally_managed": true})).starts_with("python3.11 -m venv kt-env; ")
     );

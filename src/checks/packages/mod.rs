@@ -136,5 +136,13 @@ fn not_installed(cx: &Context) -> Outcome {
     let severity = Severity::error_if(cx.intent.needs_install());
     let finding =
         NOT_INSTALLED.page.finding(severity, "kt-kernel", "KTransformers is not installed");
-    found(finding.evidence(evidence).fix(install_release(cx, "install KTransformers")))
+    // Such an environment serves something else, which KTransformers' forks would overwrite.
+    let python = cx.snapshot.python.get();
+    let in_the_way = STACK.forks.iter().find_map(|row| python?.distribution(&row.original));
+    found(match in_the_way {
+        Some(original) => finding
+            .evidence_from([evidence, format!("installing it here would overwrite {original}")])
+            .fix(new_environment(cx)),
+        None => finding.evidence(evidence).fix(install_release(cx, "install KTransformers")),
+    })
 }
