@@ -106,7 +106,6 @@ fn dispatch(arguments: &[OsString]) -> Result<Status> {
 fn serve(name: &OsString) -> Result<()> {
     let workers = [
         &[crate::survey::gpu::WORKER],
-        crate::survey::imports::WORKERS,
         crate::build::WORKERS,
         crate::smoke::WORKERS,
         crate::cuda::WORKERS,

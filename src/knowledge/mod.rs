@@ -1,5 +1,6 @@
 //! Tables of what the installed files cannot tell. Each row cites its source.
 
+pub mod imports;
 pub mod stack;
 
 use serde::de::DeserializeOwned;

@@ -69,8 +69,11 @@ fn settle<'a>(demands: &[Demand<'a>]) -> (Dependency, Vec<Demand<'a>>) {
 }
 
 /// Folds a finding under the graver ones whose fix moves the same package.
-fn under_real_faults(_cx: &Context, finding: Finding) -> Finding {
+fn under_real_faults(cx: &Context, mut finding: Finding) -> Finding {
     let name = finding.subject.clone();
+    if let Some((id, subject)) = crate::checks::native::explains(cx, &name) {
+        finding = finding.caused_by_subject(id, subject);
+    }
     finding
         .caused_by_subject(KNOWN_BAD.page.id, &name)
         .caused_by_subject(CONFLICTING_PINS.page.id, &name)

@@ -58,6 +58,11 @@ pub fn is_torch(symbol: &str) -> bool {
     }
 }
 
+/// Whether the symbol belongs to CPython's C API.
+pub fn is_python(symbol: &str) -> bool {
+    symbol.trim_start_matches('_').starts_with("Py")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use regex::bytes::{NoExpand, Regex};
 use serde::{Deserialize, Serialize};
 
+use crate::formats::text;
 use crate::survey::Vars;
 
 const DEFAULT_FOLDERS: [&str; 6] = [
@@ -57,7 +58,10 @@ impl Search {
         let listed = std::fs::read_to_string("/etc/ld.so.preload").unwrap_or_default();
         let preload = format!("{} {listed}", vars.get("LD_PRELOAD").map_or("", String::as_str));
         Self {
-            library_path: vars.get("LD_LIBRARY_PATH").map(Into::into).unwrap_or_default(),
+            library_path: vars
+                .get("LD_LIBRARY_PATH")
+                .map(|list| text::to_path(list).into())
+                .unwrap_or_default(),
             preload: preload
                 .split([' ', ':', '\n'])
                 .filter(|name| !name.is_empty())

@@ -89,6 +89,13 @@ impl Python {
         self.search_path.iter().map(|entry| text::to_path(entry))
     }
 
+    /// A command that runs a probe in this interpreter, under the variables of the survey.
+    pub fn probe(&self, source: &str, vars: &Vars) -> std::process::Command {
+        let mut command = process::python(self.program(), source);
+        command.envs(vars.iter().map(|(name, value)| (name, text::to_path(value))));
+        command
+    }
+
     pub fn is_venv(&self) -> bool {
         self.prefix != self.base_prefix
     }
