@@ -33,7 +33,10 @@ pub fn compile(recipe: &Recipe, staging: &Path) -> Result<Staged, Box<Finding>> 
     let scratch = unpack(recipe, staging).map_err(|error| store::unwritable(store, &error))?;
     let finished = run(recipe, scratch.path())
         .map_err(|error| failure(recipe, &format!("could not start: {error}")))?;
-    if finished.stderr.contains("No space left on device") {
+    if ["No space left on device", "Disk quota exceeded"]
+        .iter()
+        .any(|full| finished.stderr.contains(full))
+    {
         return Err(store::unwritable(store, &"no space is left on the device"));
     }
     if !finished.succeeded() {
@@ -74,7 +77,7 @@ fn run(recipe: &Recipe, folder: &Path) -> io::Result<Finished> {
                 cubin: OUTPUT.into(),
                 ptx: PTX.into(),
             };
-            return nvrtc::compile(library, &job, folder, DEADLINE);
+            return nvrtc::compile(library, job, folder, DEADLINE);
         }
     };
     process::run(command.current_dir(folder).env("TMPDIR", ".").env("LC_ALL", "C"), DEADLINE)
@@ -127,7 +130,7 @@ fn failure(recipe: &Recipe, what: &str) -> Finding {
     let Recipe { target, compiler, .. } = recipe;
     let fix = match recipe.program {
         Program::C(_) => "mend the compiler, or name another in CC",
-        Program::Nvcc(_) => "mend nvcc, or use the environment's NVRTC with --compiler nvrtc",
+        Program::Nvcc(_) => "mend nvcc as `kt doctor --for build` says, or use --compiler nvrtc",
         Program::Nvrtc(_) => "reinstall the NVRTC package, or use --compiler nvcc",
     };
     pages::FAILED

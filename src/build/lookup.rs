@@ -13,9 +13,6 @@ pub struct Artifact {
     pub target: Target,
     /// A shared library, a cubin, or the PTX where that is what the device can run.
     pub path: PathBuf,
-    pub compiler: String,
-    /// Whether it has FP8 matrix instructions.
-    pub fp8_mma: bool,
 }
 
 #[derive(Debug, Default)]
@@ -145,10 +142,5 @@ fn codes(entry: &Entry) -> Vec<(Code, &Stored)> {
 }
 
 fn artifact(entry: &Entry, file: &Stored, folder: &Path) -> Artifact {
-    Artifact {
-        target: entry.target,
-        path: folder.join(&file.name),
-        compiler: entry.compiler.to_string(),
-        fp8_mma: entry.fp8_mma,
-    }
+    Artifact { target: entry.target, path: folder.join(&file.name) }
 }

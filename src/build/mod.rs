@@ -87,9 +87,15 @@ pub fn ensure_gpu(store: &Store, snapshot: &Snapshot, sm: Sm) -> Lookup {
     let session = bring_up_to_date(store, snapshot, &[target], Preference::Auto);
     let mut lookup = store.for_gpu(sm, driver);
     for (_, done) in session.targets {
-        if let Done::Failed(cause) = done {
-            lookup.findings = lookup.findings.into_iter().map(|f| f.caused_by(cause.id)).collect();
-            lookup.findings.insert(0, *cause);
+        match done {
+            Done::Failed(cause) => {
+                let effects = lookup.findings.into_iter().map(|effect| effect.caused_by(cause.id));
+                lookup.findings = effects.collect();
+                lookup.findings.push(*cause);
+            }
+            Done::Built(entry) | Done::UpToDate(entry) => {
+                lookup.findings.extend(summary::remarks(&entry, store, snapshot));
+            }
         }
     }
     lookup

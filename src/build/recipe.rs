@@ -2,11 +2,12 @@
 
 use super::compilers::{CudaCompiler, Kind};
 use super::manifest::{self, Entry, Maker};
-use crate::arch::{CpuLevel, GpuTarget, Target};
+use crate::arch::{CpuLevel, CudaVersion, GpuTarget, Target};
 use crate::survey::toolchain::{Compiler, Location};
 use crate::{cuda, kernels};
 
 pub const CUDA_UNIT: &str = "kt.cu";
+const FIRST_WITH_CACHE: CudaVersion = CudaVersion::new(12, 9);
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -41,7 +42,11 @@ impl Recipe {
         let mut flags = vec![format!("--gpu-architecture=sm_{}", target.code())];
         flags.extend(cuda::options().iter().chain(&["--ptxas-options=-v"]).map(|f| f.to_string()));
         let program = match compiler.kind {
-            Kind::Nvrtc => Program::Nvrtc(compiler.path.clone()),
+            Kind::Nvrtc => {
+                // Its cache starts the driver, and a sick driver would then hang the build.
+                flags.extend((compiler.version >= FIRST_WITH_CACHE).then(|| "--no-cache".into()));
+                Program::Nvrtc(compiler.path.clone())
+            }
             Kind::Nvcc => {
                 flags.push("--cubin".into());
                 Program::Nvcc(compiler.path.clone())

@@ -114,7 +114,8 @@ fn routes(store: &Store, snapshot: &Snapshot, report: &mut Report) -> Vec<Routed
     routes
 }
 
-fn remarks(entry: &Entry, store: &Store, snapshot: &Snapshot) -> Vec<Finding> {
+/// What a user should know of an artifact that was built without fault.
+pub fn remarks(entry: &Entry, store: &Store, snapshot: &Snapshot) -> Vec<Finding> {
     let Target::Gpu(target) = entry.target else { return Vec::new() };
     let compiler = &entry.compiler;
     let mut remarks = Vec::new();

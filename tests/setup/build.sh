@@ -5,7 +5,7 @@ set -euo pipefail
 # The oldest NVRTC in use: it has no Blackwell targets and no FP8 matrix instructions.
 nvrtc=$KT_TEST_CACHE/nvrtc-12.1
 if [ ! -e "$nvrtc/READY" ]; then
-    "$KT_TEST_CACHE/tools/bin/uv" pip install --quiet --python "$KT_TEST_CACHE/tools/bin/python" \
+    uv pip install --quiet --python "$KT_TEST_CACHE/tools/bin/python" \
         --target "$nvrtc" nvidia-cuda-nvrtc-cu12==12.1.105
     touch "$nvrtc/READY"
 fi

@@ -39,6 +39,7 @@ pub struct Home {
     pub origin: HomeOrigin,
     pub exists: bool,
     pub has_nvcc: bool,
+    pub has_headers: bool,
     /// It holds lib, lib64 or a libcudart.so.12.
     pub has_libraries: bool,
 }
@@ -75,7 +76,9 @@ pub fn survey(snapshot: &Snapshot) -> Cuda {
     let home = home(snapshot, on_path.as_deref());
     let wheels = wheel_folders(snapshot.python.get());
 
-    let named = Settings::survey(snapshot).cmake_value("CMAKE_CUDA_COMPILER").map(PathBuf::from);
+    let named = Settings::survey(snapshot)
+        .cmake_value("CMAKE_CUDA_COMPILER")
+        .map(|nvcc| text::to_path(&nvcc));
     let choices = [
         named.filter(|_| snapshot.intent.building()),
         Some(home.path.join("bin/nvcc")),
@@ -114,9 +117,7 @@ pub fn survey(snapshot: &Snapshot) -> Cuda {
 fn home(snapshot: &Snapshot, nvcc_on_path: Option<&Path>) -> Home {
     let named = |name: &str| {
         let value = snapshot.var(name).filter(|value| !value.is_empty())?;
-        // The snapshot's text has lost any bytes that are not UTF-8.
-        let exact = std::env::var_os(name).filter(|live| live.to_string_lossy() == value);
-        Some((PathBuf::from(exact.unwrap_or(value.into())), HomeOrigin::Variable(name.into())))
+        Some((text::to_path(value), HomeOrigin::Variable(name.into())))
     };
     let (path, origin) = named("CUDA_HOME")
         .or_else(|| named("CUDA_PATH"))
@@ -125,6 +126,7 @@ fn home(snapshot: &Snapshot, nvcc_on_path: Option<&Path>) -> Home {
     Home {
         exists: path.is_dir(),
         has_nvcc: path.join("bin/nvcc").is_file(),
+        has_headers: toolkit::has_headers(&path),
         has_libraries: ["lib", "lib64"].iter().any(|name| path.join(name).is_dir())
             || holds_runtime(&path, 5),
         path: Location(path),
@@ -143,7 +145,7 @@ fn holds_runtime(folder: &Path, depth: u32) -> bool {
 /// The `nvidia/cu13` and `nvidia/cuda_nvrtc` of the environment: those of torch's CUDA first.
 fn wheel_folders(python: Option<&Python>) -> Vec<PathBuf> {
     let Some(python) = python else { return Vec::new() };
-    let sites = python.search_path.iter().map(|site| Path::new(site).join("nvidia"));
+    let sites = python.search_path.iter().map(|site| text::to_path(site).join("nvidia"));
     let mut folders: Vec<_> = sites.flat_map(|site| search::starting_with(site, "cu")).collect();
     let torch = python.torch.get().and_then(|torch| torch.cuda).map(|cuda| cuda.major);
     // Up to CUDA 12 each wheel had a folder of its own, without a number.
@@ -192,7 +194,7 @@ fn builtins_version(nvrtc: &Path) -> Option<CudaVersion> {
 }
 
 fn strict_loader(python: &Python) -> Option<Location> {
-    let mut packages = python.search_path.iter().map(|site| Path::new(site).join("sgl_kernel"));
+    let mut packages = python.search_path.iter().map(|site| text::to_path(site).join("sgl_kernel"));
     let package = packages.find(|folder| folder.join("__init__.py").is_file())?;
     let raises = |file: &PathBuf| {
         let source = text::read(file, 1 << 20).unwrap_or_default();

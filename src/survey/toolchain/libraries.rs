@@ -26,6 +26,12 @@ pub struct Library {
     pub out_of_reach: Option<Location>,
 }
 
+impl Library {
+    pub fn is_missing(&self) -> bool {
+        matches!(self.found, Fact::Absent) && self.out_of_reach.is_none()
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Flags {
@@ -46,7 +52,7 @@ pub struct Prefixes {
 impl Prefixes {
     pub fn new(search: &Search, settings: &Settings) -> Self {
         let defined = settings.cmake_value("CMAKE_PREFIX_PATH").unwrap_or_default();
-        let mut named: Vec<_> = defined.split_terminator(';').map(PathBuf::from).collect();
+        let mut named: Vec<_> = defined.split_terminator(';').map(text::to_path).collect();
         named.extend(search::path_list("CMAKE_PREFIX_PATH"));
         named.extend(search.conda.clone().filter(|_| settings.uses_conda_toolchain()));
 

@@ -10,14 +10,13 @@ mod settings;
 mod toolkit;
 mod trials;
 
-use std::path::Path;
 use std::thread::scope;
 
 use serde::{Deserialize, Serialize};
 
 pub use checkout::{Checkout, Layout};
 pub use compiler::{Compiler, complaints};
-pub use cuda::{Cuda, Home, HomeOrigin, Nvrtc};
+pub use cuda::{Cuda, Home, HomeOrigin};
 pub use libraries::{Library, WORKER};
 pub use search::Location;
 pub use settings::Settings;
@@ -25,6 +24,7 @@ pub use toolkit::{Toolkit, release_compiles};
 pub use trials::{Trial, Trials};
 
 use super::{Fact, Snapshot, joined};
+use crate::formats::text;
 use crate::request::Request;
 use search::Search;
 
@@ -60,6 +60,14 @@ pub struct Toolchain {
 
 /// Trial compilations take a second or two, so they are left out unless the purpose is to build.
 pub fn survey(request: &Request, snapshot: &Snapshot) -> Fact<Toolchain> {
+    let mut toolchain = inventory(snapshot);
+    toolchain.checkout = request.source.as_deref().map_or(Fact::Absent, checkout::survey);
+    toolchain.trials = trials::run(&toolchain, snapshot.intent.building());
+    Fact::Present(toolchain)
+}
+
+/// What is installed, without any trial.
+pub fn inventory(snapshot: &Snapshot) -> Toolchain {
     let search = Search::new(snapshot);
     let settings = Settings::survey(snapshot);
     let prefixes = libraries::Prefixes::new(&search, &settings);
@@ -79,7 +87,6 @@ pub fn survey(request: &Request, snapshot: &Snapshot) -> Fact<Toolchain> {
             pkg_config: pkg_config.clone().into(),
             numa: libraries::numa(&prefixes),
             python_header: python_header(snapshot),
-            checkout: request.source.as_deref().map_or(Fact::Absent, checkout::survey),
             hwloc: joined(hwloc),
             cmake: joined(cmake),
             cuda: joined(cuda),
@@ -94,8 +101,7 @@ pub fn survey(request: &Request, snapshot: &Snapshot) -> Fact<Toolchain> {
     if has_nvcc || toolchain.cxx.get().is_some_and(Compiler::is_too_old) {
         toolchain.other_cxx = compiler::alternatives(&search);
     }
-    toolchain.trials = trials::run(&toolchain, snapshot.intent.building());
-    Fact::Present(toolchain)
+    toolchain
 }
 
 /// The C compiler alone, from the snapshot if it was surveyed.
@@ -118,6 +124,6 @@ fn python_header(snapshot: &Snapshot) -> Fact<Location> {
     let Some(python) = snapshot.python.get() else { return Fact::NotCollected };
     // Users without root unpack the headers elsewhere and put them on the compiler's path.
     let extra = ["CPATH", "C_INCLUDE_PATH"].into_iter().flat_map(search::path_list);
-    let folders = std::iter::once(Path::new(&python.include).to_owned()).chain(extra);
+    let folders = std::iter::once(text::to_path(&python.include)).chain(extra);
     folders.map(|folder| Location(folder.join("Python.h"))).find(|file| file.is_file()).into()
 }

@@ -5,23 +5,31 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
+use crate::formats::text;
 use crate::survey::Snapshot;
 
-/// A path that keeps its bytes, so that it can be run, and is saved and shown as text.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+/// A path that is saved and shown as `text::of_path` writes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub struct Location(pub PathBuf);
 
-impl Serialize for Location {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+impl From<String> for Location {
+    fn from(text: String) -> Self {
+        Self(text::to_path(&text))
+    }
+}
+
+impl From<Location> for String {
+    fn from(location: Location) -> Self {
+        location.to_string()
     }
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.display().fmt(f)
+        text::of_path(&self.0).fmt(f)
     }
 }
 
@@ -47,10 +55,10 @@ impl Search {
         let python = snapshot.python.get();
         let conda = python.filter(|python| python.conda.is_some()).map(|python| &*python.prefix);
         let own = python.filter(|python| python.is_venv() || conda.is_some());
-        let prefix = own.map(|python| PathBuf::from(&python.prefix));
+        let prefix = own.map(|python| text::to_path(&python.prefix));
         let mut folders = path_list("PATH");
         folders.extend(prefix.iter().map(|prefix| prefix.join("bin")));
-        let conda = conda.or(snapshot.var("CONDA_PREFIX")).map(PathBuf::from);
+        let conda = conda.or(snapshot.var("CONDA_PREFIX")).map(text::to_path);
         Self { prefix, conda, folders }
     }
 

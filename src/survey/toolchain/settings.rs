@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::formats::text;
 use crate::survey::{Snapshot, vars};
 
 const NAMES: &[&str] = &[
@@ -27,9 +28,8 @@ pub struct Settings(pub BTreeMap<String, String>);
 
 impl Settings {
     pub(super) fn survey(snapshot: &Snapshot) -> Self {
-        let live = std::env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.to_string_lossy().into_owned()))
-        });
+        let live = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, text::of_path(value))));
         let is_kept = |name: &str| {
             NAMES.contains(&name) || (name.starts_with("CPUINFER_") && !vars::is_secret(name))
         };
@@ -44,6 +44,11 @@ impl Settings {
     /// A switch. setup.py takes any other word as if the variable were unset.
     pub fn switch(&self, name: &str) -> Option<bool> {
         truth(self.get(name)?)
+    }
+
+    /// A list such as PKG_CONFIG_PATH with one more folder, in front.
+    pub fn prepended(&self, name: &str, folder: &str) -> String {
+        self.get(name).map_or(folder.into(), |rest| format!("{folder}:{rest}"))
     }
 
     /// The words of CMAKE_ARGS, with `-D NAME=1` joined. setup.py splits at every space.

@@ -80,7 +80,7 @@ pub fn describe(nvcc: &Path) -> Result<Toolkit, String> {
     let names = listed.lines().filter(|line| line.starts_with("sm_"));
     toolkit.sms = names.filter_map(|name| name.parse().ok()).collect();
 
-    if find(&toolkit.root, INCLUDE_FOLDERS, "cuda_runtime.h").is_none()
+    if !has_headers(&toolkit.root)
         && let Some(root) = root_behind_wrapper(&toolkit)
     {
         toolkit.root = Location(root);
@@ -102,6 +102,10 @@ fn root_behind_wrapper(toolkit: &Toolkit) -> Option<PathBuf> {
     let settings = asked.ok()?.stderr;
     let top = settings.lines().find_map(|line| line.strip_prefix("#$ TOP="))?;
     Path::new(top).canonicalize().ok()
+}
+
+pub(super) fn has_headers(root: &Path) -> bool {
+    find(root, INCLUDE_FOLDERS, "cuda_runtime.h").is_some()
 }
 
 fn find(root: &Path, folders: &[&str], name: &str) -> Option<PathBuf> {

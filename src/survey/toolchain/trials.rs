@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Compiler, Library, Toolchain, Toolkit, complaints};
 use crate::arch::Variant;
+use crate::formats::text;
 use crate::process::{self, End, Scratch};
 use crate::survey::joined;
 
@@ -71,12 +72,8 @@ fn host_trials(cxx: &Compiler, toolchain: &Toolchain) -> Trials {
     let of_hwloc = toolchain.hwloc.found.get().map(|flags| &flags.folders[..]).unwrap_or_default();
     let link = |library: &Library, probe, name| {
         let Some(flags) = library.found.get() else { return Trial::NotRun };
-        let mut command = cxx.command();
-        attempt(
-            command.args(["-shared", "-fPIC"]).args(&flags.folders).args(of_hwloc),
-            probe,
-            &[name],
-        )
+        let folders = flags.folders.iter().chain(of_hwloc).map(|flag| text::to_path(flag));
+        attempt(cxx.command().args(["-shared", "-fPIC"]).args(folders), probe, &[name])
     };
     let language = ["-std=c++20", "-fopenmp", "-shared", "-fPIC"];
     Trials {
