@@ -57,14 +57,14 @@ impl Stored {
         rows: usize,
         columns: usize,
     ) -> Result<Matrix> {
-        ensure!(
-            !self.0.contains_key("weight_zero_point"),
-            "compressed-tensors weights with zero points are not decoded"
-        );
+        for part in ["weight_zero_point", "weight_g_idx"] {
+            ensure!(!self.0.contains_key(part), "weights with a `{part}` tensor are not decoded");
+        }
         let scale = self.first(&["weight_scale_inv", "weight_scale", "scale"])?;
         let microscaled = scale.dtype.bitsize() == 8;
         let (element, codes) = match (weight.dtype, bits) {
             (Dtype::F8_E4M3, 8) => (Element::E4M3, weight.data.clone()),
+            (Dtype::U8, 8) if microscaled => (Element::E4M3, weight.data.clone()),
             (Dtype::I32, 8) => (Element::Int8, weight.data.clone()),
             (Dtype::I8, 8) => (Element::Int8, weight.data.iter().map(|b| b ^ 0x80).collect()),
             (_, 4) if microscaled => (Element::E2M1, unpack_nibbles(&weight.data)),
@@ -214,6 +214,38 @@ mod tests {
             let error = relative_error(&stored.decode(384).unwrap().values, &matrix.values);
             assert!(error < limit, "layout {index}: {error}");
         }
+    }
+
+    fn words(shape: &[usize], words: &[u32]) -> Tensor {
+        Tensor::new(Dtype::I32, shape, bytemuck::cast_slice(words).to_vec())
+    }
+
+    fn numbers(shape: &[usize], values: &[f32]) -> Tensor {
+        Tensor::new(Dtype::F32, shape, bytemuck::cast_slice(values).to_vec())
+    }
+
+    #[test]
+    fn gptq_honours_zero_points_and_the_order_of_groups() {
+        // Every output has the codes 0 to 7. Even inputs are in group 0 and odd ones in group 1,
+        // whose zero points of 2 and 5 are stored less one.
+        let matrix = stored(vec![
+            ("qweight", words(&[1, 8], &[0x7654_3210; 8])),
+            ("qzeros", words(&[2, 1], &[0x1111_1111, 0x4444_4444])),
+            ("scales", numbers(&[2, 8], &[[1.0; 8], [10.0; 8]].concat())),
+            ("g_idx", words(&[8], &[0, 1, 0, 1, 0, 1, 0, 1])),
+        ]);
+        let row = [-2.0, -40.0, 0.0, -20.0, 2.0, 0.0, 4.0, 20.0];
+        assert_eq!(matrix.decode(8).unwrap().values, row.repeat(8));
+    }
+
+    #[test]
+    fn awq_interleaves_the_outputs_of_a_word() {
+        let matrix = stored(vec![
+            ("qweight", words(&[1, 1], &[0x7654_3210])),
+            ("qzeros", words(&[1, 1], &[0x1111_1111])),
+            ("scales", numbers(&[1, 8], &[1.0; 8])),
+        ]);
+        assert_eq!(matrix.decode(1).unwrap().values, [-1.0, 3.0, 0.0, 4.0, 1.0, 5.0, 2.0, 6.0]);
     }
 
     #[test]

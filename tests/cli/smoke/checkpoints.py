@@ -21,10 +21,10 @@ Type = gguf.GGMLQuantizationType
 ROOT = Path(sys.argv[1])
 
 
-def stack(layer, projection, hidden, width):
+def stack(layer, projection, hidden, width, experts=EXPERTS):
     generator = torch.Generator().manual_seed(3 * layer + PROJECTIONS.index(projection))
     rows, columns = (hidden, width) if projection == "down" else (width, hidden)
-    return torch.randn(EXPERTS, rows, columns, generator=generator) / columns**0.5
+    return torch.randn(experts, rows, columns, generator=generator) / columns**0.5
 
 
 def new_folder(name, hidden, width, **more):
@@ -105,12 +105,12 @@ def write_packed(name):
     tensors = {}
     for layer in LAYERS:
         gate, up, down = (
-            stack(layer, each, 256, 512).bfloat16() for each in PROJECTIONS
+            stack(layer, each, 128, 256, 40).bfloat16() for each in PROJECTIONS
         )
         prefix = f"model.language_model.layers.{layer}.mlp.experts"
         tensors[f"{prefix}.gate_up_proj"] = torch.cat([gate, up], 1)
         tensors[f"{prefix}.down_proj"] = down
-    save_file(tensors, new_folder(name, 256, 512) / "model.safetensors")
+    save_file(tensors, new_folder(name, 128, 256, num_experts=40) / "model.safetensors")
 
 
 def quantise_gguf(matrices, kind):

@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Test> {
         f16_files_are_wrong_as_bf16_and_bf16_files_are_right,
         eight_bit_and_asymmetric_gptq_are_wrong_and_four_bit_is_right,
         weights_wider_than_the_config_are_wrong,
-        packed_experts_of_a_multimodal_model_are_read,
+        packed_experts_are_read_and_many_experts_get_a_longer_batch,
         gguf_codebook_types_are_decoded_by_the_gguf_package,
         converted_weights_are_gibberish_on_other_pools_than_their_shards,
         converted_weights_alone_are_undecided_unless_the_pools_disagree,
@@ -111,8 +111,11 @@ fn weights_wider_than_the_config_are_wrong() -> Done {
     Ok(())
 }
 
-fn packed_experts_of_a_multimodal_model_are_read() -> Done {
-    assert_passes(&run_launch(&[], ["packed"; 2], "BF16", 2)?.exits(0), "BF16");
+fn packed_experts_are_read_and_many_experts_get_a_longer_batch() -> Done {
+    let ran = run_launch(&[], ["packed"; 2], "BF16", 2)?.exits(0);
+    assert_passes(&ran, "BF16");
+    // With 40 experts and 2 a token, the AVX-512 kernels take 80 tokens to be a short batch.
+    assert_eq!(row(&ran, "BF16")["comparisons"][3]["tokens"], 81);
     Ok(())
 }
 
