@@ -28,8 +28,13 @@ impl Symptom {
                     && (is_stack || matches!(finding.area, Area::Cpu | Area::Python))
             }
             Self::Weights => {
-                let files =
-                    ["model.not-found", "model.no-weights", "model.damaged-file", "model.dense"];
+                let files = [
+                    "model.not-found",
+                    "model.no-weights",
+                    "model.damaged-file",
+                    "model.dense",
+                    "model.no-method",
+                ];
                 let is_related = finding.id.starts_with("method.") || files.contains(&finding.id);
                 finding.severity > Severity::Note && is_related
             }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::probe::Threads;
+use crate::checks::model::Method;
 use crate::formats::launch::flags;
 use crate::smoke::backend::ExpertsShape;
 use crate::survey::Snapshot;
@@ -110,24 +111,11 @@ fn method(snapshot: &Snapshot, model: &Model) -> Result<String> {
             .main_weights()
             .and_then(|weights| method_for(weights.experts.as_ref()?.formats.first()?)),
     };
-    method.map(String::from).context("the method is not known: name it with --method")
+    method.map(String::from).context("no method is known to suit them: name one with --method")
 }
 
 fn method_for(format: &Format) -> Option<&'static str> {
-    Some(match format {
-        Format::Float(_) => "BF16",
-        Format::Fp8Blocks { .. } => "FP8",
-        Format::Fp8PerChannel => "FP8_PERCHANNEL",
-        Format::Mxfp8 => "MXFP8",
-        Format::Mxfp4 => "MXFP4",
-        Format::Nvfp4 => "NVFP4",
-        Format::PackedInt { .. } => "RAWINT4",
-        Format::Gptq { .. } => "GPTQ_INT4",
-        Format::Converted { bits: 4, .. } => "AMXINT4",
-        Format::Converted { .. } => "AMXINT8",
-        Format::Gguf(_) => "LLAMAFILE",
-        Format::Other(_) => return None,
-    })
+    Some(&Method::all().iter().find(|method| method.reads.accepts(format))?.name)
 }
 
 fn threads(snapshot: &Snapshot, weights: Source, usual: usize) -> Result<Threads> {
