@@ -21,6 +21,8 @@ constexpr int ROW_TILES = GROUP_ROWS / 16;
 constexpr int COLUMN_TILES = WARP_WEIGHT_ROWS / 8;
 constexpr int DEPTH_TILES = SLICE_CHUNKS / 2;
 
+constexpr int LANE_SCALES = GROUP_ROWS / WARP;
+
 template <class Step, class Weight, class Input>
 struct PrefillBlock {
   static constexpr int STAGE_DEPTH = STAGE_CHUNKS * CHUNK_BYTES / Input::BYTES;
@@ -41,9 +43,9 @@ struct PrefillBlock {
   const Group group;
   const Expert<Step, Weight> expert;
   const int first_column;
-  // The input rows that this thread copies, and those whose sums it holds.
+  // The input rows that this thread copies, and those whose scales it reads for its warp.
   int copied_rows[InputTile::PASSES];
-  int summed_rows[ROW_TILES][2];
+  int scaled_rows[LANE_SCALES];
   float sums[ROW_TILES][COLUMN_TILES][4] = {};
 
   KT_INLINE explicit PrefillBlock(const Projection& p)
@@ -56,9 +58,7 @@ struct PrefillBlock {
       copied_rows[pass] = input_row(InputTile::own_row(pass));
     }
 #pragma unroll
-    for (int i = 0; i < 2 * ROW_TILES; ++i) {
-      summed_rows[i / 2][i % 2] = input_row(8 * i + lane_index() / 4);
-    }
+    for (int i = 0; i < LANE_SCALES; ++i) scaled_rows[i] = input_row(i * WARP + lane_index());
   }
 
   // Rows past the group's end repeat its last one, and are never stored.
@@ -118,9 +118,11 @@ struct PrefillBlock {
     }
   }
 
+  // The scale of the input behind this lane's sums, among the eight rows from `row` on.
   KT_INLINE float input_scale(int row, int k) const {
     if (!Input::SCALED) return 1.0f;
-    return p.input_scales[size_t(row) * divide_up(p.depth, SCALE_BLOCK) + k / SCALE_BLOCK];
+    const size_t first = size_t(scaled_rows[row / WARP]) * divide_up(p.depth, SCALE_BLOCK);
+    return __shfl_sync(~0u, p.input_scales[first + k / SCALE_BLOCK], row % WARP + lane_index() / 4);
   }
 
   // A slice lies within one scale block, so its products are scaled once, in FP32. That also keeps
@@ -138,7 +140,7 @@ struct PrefillBlock {
     for (int m = 0; m < ROW_TILES; ++m) {
       if (16 * m >= group.rows) break;
       if constexpr (Weight::SCALED) {
-        const float scales[2] = {input_scale(summed_rows[m][0], k), input_scale(summed_rows[m][1], k)};
+        const float scales[2] = {input_scale(16 * m, k), input_scale(16 * m + 8, k)};
         float products[COLUMN_TILES][4] = {};
         multiply(products, stage.input, 16 * m, chunk, b);
 #pragma unroll

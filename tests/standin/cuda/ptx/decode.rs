@@ -73,7 +73,9 @@ impl<'a> Decoder<'a> {
                 Operation::Store(self.transfer(space, form, to, from)?)
             }
             (["cp", "async", form @ ..], _) => self.copy(form, operands)?,
-            (["shfl", "sync", "bfly", "b32"], _) => self.butterfly(operands)?,
+            (["shfl", "sync", mode @ ("bfly" | "idx"), "b32"], _) => {
+                self.shuffle(*mode == "bfly", operands)?
+            }
             (["ldmatrix", "sync", "aligned", "m8n8", form @ .., "shared", "b16"], [to, from]) => {
                 let ([count] | [count, "trans"]) = form else {
                     return None;
@@ -169,19 +171,20 @@ impl<'a> Decoder<'a> {
     }
 
     /// Compilers pass the clamp and the mask in registers, so the warp checks them.
-    fn butterfly(&mut self, operands: &[&'a str]) -> Option<Operation> {
-        let [to, from, distance, clamp, members] = operands else {
+    fn shuffle(&mut self, butterfly: bool, operands: &[&'a str]) -> Option<Operation> {
+        let [to, from, selector, clamp, members] = operands else {
             return None;
         };
         let (to, in_range) = match to.split_once('|') {
             Some((to, in_range)) => (to, Some(self.operand(in_range)?)),
             None => (*to, None),
         };
-        Some(Operation::Butterfly {
+        Some(Operation::Shuffle {
             to: self.operand(to)?,
             in_range,
             from: self.operand(from)?,
-            distance: self.operand(distance)?,
+            selector: self.operand(selector)?,
+            butterfly,
             extent: [self.operand(clamp)?, self.operand(members)?],
         })
     }

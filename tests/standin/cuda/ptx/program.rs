@@ -88,12 +88,14 @@ pub enum Operation {
     /// Waits for all committed groups but the newest so many.
     AwaitCopies(usize),
     AwaitAllCopies,
-    /// `shfl.sync.bfly` across a whole warp.
-    Butterfly {
+    /// `shfl.sync` across a whole warp.
+    Shuffle {
         to: Register,
         in_range: Option<Register>,
         from: Register,
-        distance: Register,
+        /// The lane to read or, for a butterfly, the bits in which it differs from the reader.
+        selector: Register,
+        butterfly: bool,
         /// The clamp and the mask of members.
         extent: [Register; 2],
     },
@@ -119,7 +121,7 @@ impl Operation {
     pub fn is_collective(&self) -> bool {
         matches!(
             self,
-            Self::Butterfly { .. }
+            Self::Shuffle { .. }
                 | Self::LoadMatrices { .. }
                 | Self::MultiplyMatrices { .. }
                 | Self::Barrier

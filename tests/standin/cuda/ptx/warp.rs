@@ -166,12 +166,14 @@ impl<'a> Warp<'a> {
                 self.execute(&Operation::CommitCopies, lanes, memories)?;
                 self.await_copies(lanes, 0, &mut memories.shared);
             }
-            Operation::Butterfly { to, in_range, from, distance, extent } => {
+            Operation::Shuffle { to, in_range, from, selector, butterfly, extent } => {
                 if self.get(extent).map(|values| values[0] as u32) != [31, Mask::MAX] {
                     return Err(Fault::Undefined("unknown shuffle within part of a warp".into()));
                 }
-                let [values, distances] = self.get([from, distance]);
-                let partner = |lane: usize| (lane ^ distances[lane] as usize) % WARP;
+                let [values, selectors] = self.get([from, selector]);
+                let partner = |lane: usize| {
+                    (selectors[lane] as usize ^ if butterfly { lane } else { 0 }) % WARP
+                };
                 self.registers[to] = array::from_fn(|lane| values[partner(lane)]);
                 if let Some(predicate) = in_range {
                     self.registers[predicate] = [1; WARP];
