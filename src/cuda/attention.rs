@@ -41,9 +41,14 @@ struct Split {
     partials: Buffer,
 }
 
+/// `None` for heads wider than any kernel takes.
+pub fn padded_head_size(head_size: usize) -> Option<usize> {
+    abi::HEAD_SIZES.into_iter().find(|&size| size >= head_size)
+}
+
 impl<'a> GpuAttention<'a> {
     pub fn new(gpu: &'a Gpu, shape: AttentionShape) -> anyhow::Result<Self> {
-        let size = abi::HEAD_SIZES.into_iter().find(|&size| size >= shape.head_size);
+        let size = padded_head_size(shape.head_size);
         let size =
             size.with_context(|| format!("no GPU kernel takes heads of {}", shape.head_size))?;
         let cache = || gpu.allocate::<bf16>(shape.capacity * shape.kv_heads * size);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::attention::padded_head_size;
 use super::check::Checked;
 use super::site::{Code, sites};
 use super::timing::{Timed, experts_that_fit, time_attention, time_experts};
@@ -13,6 +14,7 @@ use crate::process::worker::Worker;
 use crate::report::Report;
 use crate::request::Request;
 use crate::smoke::backend::{AttentionShape, ExpertsShape};
+use crate::smoke::pages::LEFT_OUT;
 use crate::smoke::weights::WeightFormat;
 use crate::survey::Snapshot;
 
@@ -67,8 +69,16 @@ pub fn measure(
     asked: bool,
     report: &mut Report,
 ) -> Result<Vec<Row>> {
+    let sites = sites(request, snapshot, asked, report)?;
+    let [.., head_size] = workload.attention;
+    if !sites.is_empty() && padded_head_size(head_size).is_none() {
+        let message =
+            format!("no GPU kernel takes heads of {head_size}, so attention was not timed");
+        report.add(LEFT_OUT.note("attention", message));
+    }
+
     let mut rows = Vec::new();
-    for site in sites(request, snapshot, asked, report)? {
+    for site in sites {
         let Some(code) = site.code() else { continue };
         let (subject, label) = (site.device.subject(), site.device.label());
         let measurements: Vec<Measurement> = worker::ask(WORKER, &(code, workload), DEADLINE)?
@@ -118,6 +128,9 @@ fn serve() -> Result<()> {
         announce("timing attention");
         let Workload { attention: [heads, kv_heads, head_size], cached, attention_tokens, .. } =
             workload;
+        if padded_head_size(head_size).is_none() {
+            return Ok(measurements);
+        }
         for (tokens, capacity) in [(1, cached), (attention_tokens, attention_tokens)] {
             let timed = time_attention(
                 &gpu,

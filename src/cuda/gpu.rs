@@ -82,6 +82,8 @@ impl Gpu {
     }
 
     pub fn free_bytes(&self) -> Result<usize> {
+        // Dropped buffers leave the driver's pool only now.
+        self.stream.synchronize().map_err(failed)?;
         Ok(self.stream.context().mem_get_info().map_err(failed)?.0)
     }
 

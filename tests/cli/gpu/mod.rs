@@ -5,11 +5,12 @@ mod kernels;
 mod planted;
 mod rig;
 mod routing;
+mod timing;
 
 use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
-    [faults::tests(), kernels::tests(), planted::tests(), routing::tests()]
+    [faults::tests(), kernels::tests(), planted::tests(), routing::tests(), timing::tests()]
         .into_iter()
         .flatten()
         .collect()

@@ -1,6 +1,7 @@
 //! A pretend machine with GPUs, and real artifacts for it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -29,6 +30,11 @@ pub fn standin_cuda() -> &'static Path {
         folder
     });
     &FOLDER
+}
+
+/// LD_LIBRARY_PATH for both stand-ins.
+pub fn standin_path() -> OsString {
+    std::env::join_paths([standin_cuda(), standin_nvml()]).unwrap()
 }
 
 pub struct Rig {
@@ -66,7 +72,7 @@ impl Rig {
 
     pub fn equip(&self, command: &mut Command) {
         command
-            .env("LD_LIBRARY_PATH", std::env::join_paths([standin_cuda(), standin_nvml()]).unwrap())
+            .env("LD_LIBRARY_PATH", standin_path())
             .env("KT_STANDIN_GPUS", &self.gpus)
             .env("KT_STANDIN_ARTIFACTS", self.artifacts())
             .env("KT_STANDIN_LAUNCHES", self.sandbox.path("launches"));

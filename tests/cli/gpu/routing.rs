@@ -9,6 +9,8 @@ pub fn tests() -> Vec<Test> {
         sm89_runs_sm86_code_and_is_told_that_it_loses_fp8,
         sm89_never_gets_sm90_code,
         a_later_gpu_runs_ptx,
+        the_driver_refuses_a_cubin_that_is_labelled_for_the_wrong_gpu,
+        a_launch_command_chooses_the_gpus,
         only_visible_gpus_run,
         hybrid_puts_only_the_first_experts_on_the_gpu,
     ]
@@ -47,6 +49,28 @@ fn a_later_gpu_runs_ptx() -> Done {
     let rig = Rig::with_artifact("120", "sm89")?;
     let ran = rig.kt("run --backend hybrid").finish().exits(0).says(".ptx");
     assert_eq!(verdicts(&ran), ["hybrid: pass"]);
+    Ok(())
+}
+
+fn the_driver_refuses_a_cubin_that_is_labelled_for_the_wrong_gpu() -> Done {
+    for (device, target) in [("86", "sm89"), ("90", "sm89")] {
+        let rig = Rig::with_artifact(device, target)?;
+        let mut manifest = rig.manifest();
+        manifest["artifacts"][0]["target"] = format!("sm{device}").into();
+        rig.sandbox.write("artifacts/manifest.json", manifest.to_string());
+        let ran = rig.kt("run --backend cuda").finish().exits(1);
+        assert_eq!(ran.ids("error"), ["cuda.load-refused"]);
+        ran.says("CUDA_ERROR_NO_BINARY_FOR_GPU");
+    }
+    Ok(())
+}
+
+fn a_launch_command_chooses_the_gpus() -> Done {
+    let rig = Rig::with_artifact("86,120", "sm86")?;
+    let mut run = rig.kt("run --backend hybrid --gpu-experts 0");
+    run.args("-- CUDA_VISIBLE_DEVICES=1 python3 -m sglang.launch_server".split(' '));
+    assert_eq!(verdicts(&run.finish()), ["hybrid: pass"]);
+    assert!(!rig.launched("sm86").is_empty() && rig.launched("sm120").is_empty());
     Ok(())
 }
 
