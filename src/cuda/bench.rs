@@ -81,11 +81,13 @@ pub fn measure(
     for site in sites {
         let Some(code) = site.code() else { continue };
         let (subject, label) = (site.device.subject(), site.device.label());
-        let measurements: Vec<Measurement> = worker::ask(WORKER, &(code, workload), DEADLINE)?
-            .unwrap_or_else(|stopped| {
-                report.add(stopped.finding(&subject, &label));
-                Vec::new()
-            });
+        let measurements: Vec<Measurement> =
+            worker::ask(WORKER, &snapshot.vars, &(code, workload), DEADLINE)?.unwrap_or_else(
+                |stopped| {
+                    report.add(stopped.finding(&subject, &label));
+                    Vec::new()
+                },
+            );
         if let Some(finding) = Checked::fault(measurements.iter().map(|m| &m.timed.checked), &site)
         {
             report.add(finding);

@@ -73,10 +73,11 @@ pub fn sites(
     asked: bool,
     report: &mut Report,
 ) -> Result<Vec<Site>> {
-    let devices: Vec<Device> = worker::ask(WORKER, &(), DEADLINE)?.unwrap_or_else(|stopped| {
-        report.add(stopped.finding("cuda", "CUDA"));
-        Vec::new()
-    });
+    let devices: Vec<Device> =
+        worker::ask(WORKER, &snapshot.vars, &(), DEADLINE)?.unwrap_or_else(|stopped| {
+            report.add(stopped.finding("cuda", "CUDA"));
+            Vec::new()
+        });
 
     let store = Store::open(request.artifacts.as_deref());
     let mut lookups = BTreeMap::new();

@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Cause, Error};
 use super::pages::{LAUNCH_FAILED, LOAD_REFUSED, NO_DEVICE, NO_DRIVER, OUT_OF_MEMORY};
+use crate::formats::text;
 use crate::process::worker::Worker;
 use crate::report::{Finding, Fix, Severity};
 use crate::smoke::failure::Failure;
 use crate::smoke::worker;
+use crate::survey::Vars;
 
 /// An error of the driver, and the step that met it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,15 +51,20 @@ pub fn serve<Job: DeserializeOwned, T: Serialize>(
     })
 }
 
-/// In the parent: the worker's answer, or why there is none.
+/// In the parent: the worker's answer, or why there is none. `vars` are the snapshot's, so the
+/// worker sees the GPUs and the driver that a launch command would.
 pub fn ask<T: DeserializeOwned>(
     worker: Worker,
+    vars: &Vars,
     job: &impl Serialize,
     deadline: Duration,
 ) -> Result<Result<T, Stopped>> {
     const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
     let mut command = worker.command()?;
-    if let Some(path) = env::var_os(SEARCH_PATH) {
+    for name in ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"] {
+        command.envs(vars.get_key_value(name));
+    }
+    if let Some(path) = vars.get(SEARCH_PATH).map(|path| text::to_path(path)) {
         let folders = env::split_paths(&path).filter(|folder| !holds_only_a_link_stub(folder));
         command.env(SEARCH_PATH, env::join_paths(folders)?);
     }

@@ -11,7 +11,8 @@ use super::results::{Results, Run};
 use super::trial::{self, Trial};
 use super::weights::WeightFormat;
 use super::{Choice, Task, cpu};
-use crate::cuda::{self, Checked, Code, Site, worker};
+use crate::cuda::worker::{self, Stopped};
+use crate::cuda::{self, Checked, Code, Site};
 use crate::process::worker::Worker;
 use crate::report::{Block, Fix};
 use crate::request::Requirement;
@@ -97,16 +98,7 @@ pub fn run(
 
     let mut details = Vec::new();
     for site in &sites {
-        let mut cases = Vec::new();
-        // After one fault, the next placement would only report it again.
-        let mut code = site.code();
-        for placement in &placements {
-            match &code {
-                Some(usable) if attempt(site, usable, placement, &mut cases, results)? => {}
-                Some(_) => code = None,
-                None => without_trial(results, json!(placement.run_on(site)), placement, NOT_RUN),
-            }
-        }
+        let cases = run_on_site(task, site, &placements, results)?;
         show_details(site, &cases, results);
         details.push(
             json!({ "device": site.device.label(), "routing": site.routing, "cases": cases }),
@@ -116,26 +108,48 @@ pub fn run(
     Ok(())
 }
 
-/// Runs one placement on one GPU, reports on it, and says whether it passed.
-fn attempt(
+/// Stops at the first fault, which the next placement would only report again.
+fn run_on_site(
+    task: Task,
     site: &Site,
-    code: &Code,
-    placement: &Placement,
-    cases: &mut Vec<Checked>,
+    placements: &[Placement],
     results: &mut Results,
-) -> Result<bool> {
+) -> Result<Vec<Checked>> {
+    let mut cases = Vec::new();
+    let mut usable = site.code();
+    for placement in placements {
+        let Some(code) = &usable else {
+            without_trial(results, json!(placement.run_on(site)), placement, NOT_RUN);
+            continue;
+        };
+        let outcome =
+            worker::ask::<Answer>(WORKER, &task.snapshot.vars, &(code, placement), DEADLINE)?;
+        cases.extend(outcome.iter().flat_map(|answer| answer.cases.clone()));
+        if !judge(site, placement, outcome, results) {
+            usable = None;
+        }
+    }
+    Ok(cases)
+}
+
+/// Reports on one run, and says whether it passed.
+fn judge(
+    site: &Site,
+    placement: &Placement,
+    outcome: Result<Answer, Stopped>,
+    results: &mut Results,
+) -> bool {
     let run = placement.run_on(site);
-    let (finding, verdict) = match worker::ask::<Answer>(WORKER, &(code, placement), DEADLINE)? {
+    let (finding, verdict) = match outcome {
         Ok(answer) => {
             let layers_pass = answer.trial.comparisons.iter().all(|c| c.measured.passes());
             // A wrong layer says more than a wrong case, so it is reported in its place.
             let fault = Checked::fault(&answer.cases, site).filter(|_| layers_pass);
-            cases.extend(answer.cases);
             match fault {
                 Some(finding) => (finding, "wrong"),
                 None => {
                     results.add(&run, &Ok(answer.trial), Fix::new(cuda::WRONG_OUTPUT_ADVICE));
-                    return Ok(layers_pass);
+                    return layers_pass;
                 }
             }
         }
@@ -146,7 +160,7 @@ fn attempt(
     };
     results.report.add(finding.evidence(format!("it ran {} on {}", run.kernels, run.device)));
     without_trial(results, json!(run), placement, verdict);
-    Ok(false)
+    false
 }
 
 fn without_trial(
