@@ -3,8 +3,6 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::json;
-
 use super::rig::{Rig, verdicts};
 use crate::support::*;
 
@@ -33,14 +31,9 @@ fn run_with(file: &str, right: &str, wrong: &str) -> Result<Ran, Skip> {
         nvcc.args(["-std=c++17", "-arch=sm_89", "-cubin", "--keep", "kt.cu"]).current_dir(&source),
     );
 
-    let mut manifest = rig.manifest();
     for (part, made) in [("file", "kt.cubin"), ("ptx", "kt.ptx")] {
-        let size = fs::copy(source.join(made), rig.path_of(part)).unwrap();
-        let listing = stdout_of(Command::new("sha256sum").arg(made).current_dir(&source));
-        let entry = &mut manifest["artifacts"][0][part];
-        (entry["size"], entry["sha256"]) = (json!(size), json!(listing[..64]));
+        rig.replace(part, &fs::read(source.join(made)).unwrap());
     }
-    rig.sandbox.write("artifacts/manifest.json", manifest.to_string());
     Ok(rig.kt("run --backend cuda,hybrid").finish().exits(1))
 }
 

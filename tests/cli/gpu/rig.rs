@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
@@ -85,6 +86,16 @@ impl Rig {
     /// The `file` or the `ptx` of the first artifact.
     pub fn path_of(&self, part: &str) -> PathBuf {
         self.artifacts().join(self.manifest()["artifacts"][0][part]["name"].as_str().unwrap())
+    }
+
+    /// Puts other bytes in that part's place, as though the compiler had made them.
+    pub fn replace(&self, part: &str, bytes: &[u8]) {
+        fs::write(self.path_of(part), bytes).unwrap();
+        let hash: String = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+        let mut manifest = self.manifest();
+        let entry = &mut manifest["artifacts"][0][part];
+        (entry["size"], entry["sha256"]) = (bytes.len().into(), hash.into());
+        self.sandbox.write("artifacts/manifest.json", manifest.to_string());
     }
 
     /// The kernels that the compiler listed for one target.
