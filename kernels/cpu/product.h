@@ -12,9 +12,8 @@
  * is the layout that both VDPBF16PS and AMX multiply. */
 enum { PAIR_BYTES = PANEL * 4 };
 
-#ifndef PREFETCH_DISTANCE
-#define PREFETCH_DISTANCE 8192
-#endif
+/* In bytes: a whole chunk of the widest panel. */
+enum { PREFETCH_DISTANCE = 8192 };
 
 /* out[row][0..PANEL] (+)= scale * one chunk of a panel * that chunk of each row. */
 typedef struct {

@@ -32,8 +32,9 @@ INLINE float max_lanes(Floats v) {
 }
 
 INLINE PanelRow widen_halves(Halves h) {
-    return (PanelRow){{_mm256_cvtph_ps(_mm256_castsi256_si128((__m256i)h)),
-                       _mm256_cvtph_ps(_mm256_extracti128_si256((__m256i)h, 1))}};
+    Floats low = _mm256_cvtph_ps(_mm256_castsi256_si128((__m256i)h));
+    Floats high = _mm256_cvtph_ps(_mm256_extracti128_si256((__m256i)h, 1));
+    return (PanelRow){{low, high}};
 }
 
 INLINE void store_bytes(int8_t *to, Ints v) {

@@ -35,7 +35,8 @@ INLINE float max_lanes(Floats v) {
 }
 
 INLINE PanelRow widen_halves(Halves h) {
-    return (PanelRow){{_mm512_cvtph_ps(low_half((Words)h)), _mm512_cvtph_ps(high_half((Words)h))}};
+    Floats low = _mm512_cvtph_ps(low_half((Words)h)), high = _mm512_cvtph_ps(high_half((Words)h));
+    return (PanelRow){{low, high}};
 }
 
 INLINE void store_bytes(int8_t *to, Ints v) {

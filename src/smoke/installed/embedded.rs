@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::checkpoint::Checkpoint;
-use super::method::{Method, Storage};
+use super::method::Method;
 use super::probe::{Case, Halt, Ran, Threads};
 use super::row::{self, Expected, Row, Verdict};
 use crate::smoke::model::Model;
@@ -14,7 +14,6 @@ use crate::smoke::reference::Reference;
 use crate::smoke::sample::{BATCHES, Sample, TOKENS};
 use crate::smoke::session::Session;
 use crate::smoke::weights::WeightFormat;
-use crate::survey::model::Container;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -34,7 +33,7 @@ pub fn cases(methods: &[Method], threads: &Threads, folder: &Path) -> Result<Vec
     let case = |method: &Method| {
         let weights = folder.join(method.name);
         method
-            .write(&weights, &experts)
+            .write(&weights, &experts, 1)
             .with_context(|| format!("cannot write {}", weights.display()))?;
         Ok(Case {
             method: method.name.into(),
@@ -62,12 +61,8 @@ pub fn judge(method: Method, case: &Case, result: Result<Ran, Halt>) -> Result<R
             });
         }
     };
-    let container = match method.storage {
-        Storage::Gguf => Container::Gguf,
-        _ => Container::Safetensors,
-    };
     let layers: Vec<_> = case.layers.iter().map(|(layer, _)| *layer).collect();
-    let checkpoint = Checkpoint::open(&case.weights, container, &layers)?;
+    let checkpoint = Checkpoint::open(&case.weights, method.container(), &layers)?;
     let experts: Vec<_> = (0..case.shape.experts).collect();
     let batches = row::measure(case, &ran, |layer, sample| {
         let load = |id| checkpoint.expert(layer, id, &|kind, _| bail!("{kind} is never written"));

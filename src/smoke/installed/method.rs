@@ -11,6 +11,7 @@ use crate::formats::quant::encode::{self, Parts};
 use crate::formats::quant::tiled::{Element, Tile, Tiled};
 use crate::formats::quant::{Matrix, ggml};
 use crate::smoke::weights::Expert;
+use crate::survey::model::Container;
 
 #[derive(Clone, Copy)]
 pub struct Method {
@@ -71,19 +72,26 @@ impl Method {
         matches!(self.storage, Storage::Converted(_))
     }
 
-    /// Makes `folder`, with these layers of experts in it.
-    pub fn write(self, folder: &Path, layers: &[&[Expert]]) -> Result<()> {
+    pub fn container(self) -> Container {
+        match self.storage {
+            Storage::Gguf => Container::Gguf,
+            _ => Container::Safetensors,
+        }
+    }
+
+    /// Makes `folder`, with these layers of experts in it, each expert `copies` times in a row.
+    pub fn write(self, folder: &Path, layers: &[&[Expert]], copies: usize) -> Result<()> {
         fs::create_dir(folder)?;
         match self.storage {
             Storage::Safetensors(encode, naming) => {
-                write_safetensors(folder, layers, naming, encode)
+                write_safetensors(folder, layers, copies, naming, encode)
             }
-            Storage::Gguf => write_gguf(folder, layers),
+            Storage::Gguf => write_gguf(folder, layers, copies),
             // Weights that already lie on the quantiser's grid come through it unchanged, so the
             // comparison can be as tight as for a format that we decode.
             Storage::Converted(element) => {
                 let encode = |matrix: &Matrix| encode::bf16(&quantised_by_row(matrix, element));
-                write_safetensors(folder, layers, QWEN, encode)
+                write_safetensors(folder, layers, copies, QWEN, encode)
             }
         }
     }
@@ -97,28 +105,32 @@ pub fn quantised_by_row(matrix: &Matrix, element: Element) -> Matrix {
 fn write_safetensors(
     folder: &Path,
     layers: &[&[Expert]],
+    copies: usize,
     Naming(module, projections): Naming,
     encode: impl Fn(&Matrix) -> Parts,
 ) -> Result<()> {
     let mut tensors = Vec::new();
     for (layer, experts) in layers.iter().enumerate() {
-        for (id, expert) in experts.iter().enumerate() {
+        for (index, expert) in experts.iter().enumerate() {
             for (projection, matrix) in projections.into_iter().zip(expert.matrices()) {
-                let stem = format!("model.layers.{layer}.{module}.experts.{id}.{projection}");
                 let parts = encode(matrix).into_iter();
-                tensors.extend(parts.map(|(part, tensor)| (format!("{stem}.{part}"), tensor)));
+                tensors
+                    .extend(parts.map(|(part, tensor)| (layer, index, projection, part, tensor)));
             }
         }
     }
     let mut views = Vec::new();
-    for (name, tensor) in &tensors {
-        views.push((name, TensorView::new(tensor.dtype, tensor.shape.clone(), &tensor.data)?));
+    for (layer, index, projection, part, tensor) in &tensors {
+        for id in index * copies..(index + 1) * copies {
+            let name = format!("model.layers.{layer}.{module}.experts.{id}.{projection}.{part}");
+            views.push((name, TensorView::new(tensor.dtype, tensor.shape.clone(), &tensor.data)?));
+        }
     }
     Ok(safetensors::serialize_to_file(views, None, &folder.join("model.safetensors"))?)
 }
 
 /// GGUF version 3 with Q4_K experts, and no metadata but the architecture.
-fn write_gguf(folder: &Path, layers: &[&[Expert]]) -> Result<()> {
+fn write_gguf(folder: &Path, layers: &[&[Expert]], copies: usize) -> Result<()> {
     const STRING_TYPE: u32 = 8;
     const ALIGNMENT: usize = 32;
     let size = |value: usize| (value as u64).to_le_bytes().to_vec();
@@ -132,10 +144,10 @@ fn write_gguf(folder: &Path, layers: &[&[Expert]]) -> Result<()> {
         for (index, projection) in ["gate", "up", "down"].into_iter().enumerate() {
             let first = experts[0].matrices()[index];
             header.extend([string(&format!("blk.{layer}.ffn_{projection}_exps.weight")), word(3)]);
-            header.extend([first.columns, first.rows(), experts.len()].map(size));
+            header.extend([first.columns, first.rows(), experts.len() * copies].map(size));
             header.extend([word(ggml::Q4_K.id), size(data.len())]);
             for expert in *experts {
-                data.extend(ggml::encode_q4_k(&expert.matrices()[index].values));
+                data.extend(ggml::encode_q4_k(&expert.matrices()[index].values).repeat(copies));
             }
             data.resize(data.len().next_multiple_of(ALIGNMENT), 0);
         }

@@ -1,7 +1,7 @@
 //! The `installed` back end: experts through the user's own kt_kernel, its wrapper and its loader.
 
 mod causes;
-mod checkpoint;
+pub mod checkpoint;
 mod embedded;
 mod findings;
 mod gpus;
@@ -22,6 +22,7 @@ use self::method::{METHODS, Method};
 use self::probe::{Case, Halt, Probed, Threads};
 use self::row::{Row, Verdict};
 use self::workload::Workload;
+pub use self::workload::method_for;
 use super::Task;
 use super::results::Results;
 use crate::process::{self, Scratch};
@@ -63,7 +64,7 @@ impl<'a> Interpreter<'a> {
     }
 
     /// `kt_kernel 0.7.2`.
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let version =
             self.python.distribution("kt-kernel").map(|found| format!(" {}", found.version));
         format!("kt_kernel{}", version.unwrap_or_default())

@@ -114,7 +114,7 @@ fn method(snapshot: &Snapshot, model: &Model) -> Result<String> {
     method.map(String::from).context("no method is known to suit them: name one with --method")
 }
 
-fn method_for(format: &Format) -> Option<&'static str> {
+pub fn method_for(format: &Format) -> Option<&'static str> {
     Some(&Method::all().iter().find(|method| method.reads.accepts(format))?.name)
 }
 
