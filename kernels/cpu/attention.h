@@ -83,7 +83,8 @@ static void attend_block(const Attention *call, size_t head, Range rows, size_t 
                          const Rows *queries, const Rows *weights, Softmax *softmax) {
     const kt_cache *cache = call->cache;
     const size_t depth = cache->depth;
-    const size_t width = round_up(min_size(CHUNK, visible_keys(call, rows.end - 1) - position), GROUP);
+    const size_t width =
+        round_up(min_size(CHUNK, visible_keys(call, rows.end - 1) - position), GROUP);
 
     _Alignas(CACHE_LINE) float scores[MAX_ROWS][CHUNK];
     const uint8_t *keys = block_keys(cache, head, position);
@@ -103,8 +104,12 @@ static void attend_block(const Attention *call, size_t head, Range rows, size_t 
 
     const uint8_t *values = block_values(cache, head, position);
     for (size_t i = 0; i < depth; i += PANEL, values += bf16_panel_bytes(CHUNK))
-        multiply_bf16((Product){.weights = values, .depth = width, .scale = 1.0f, .accumulate = true,
-                                .out = softmax->sums + i, .out_stride = depth},
+        multiply_bf16((Product){.weights = values,
+                                .depth = width,
+                                .scale = 1.0f,
+                                .accumulate = true,
+                                .out = softmax->sums + i,
+                                .out_stride = depth},
                       weights);
 }
 
@@ -135,7 +140,8 @@ static void attend_task(const void *job, size_t task, uint8_t *scratch) {
     Softmax *softmax = call->splits == 1 ? (Softmax *)scratch : shared_softmax(call, task);
     Encoding encoding = bf16_encoding(cache->pool->extensions, count);
     Rows queries = {scratch + softmax_bytes(call), count, encoding};
-    /* A model's queries are bfloat16 already, but the softmax is not: only AMX is worth rounding it. */
+    /* A model's queries are bfloat16 already, but the softmax is not: only AMX is worth rounding
+     * it. */
     Rows weights = {queries.bytes + encoded_bytes(encoding, count, cache->depth), count,
                     tiles_pay(count) ? encoding : AS_FLOATS};
     memset(softmax->sums, 0, count * cache->depth * sizeof(float));
@@ -143,8 +149,9 @@ static void attend_task(const void *job, size_t task, uint8_t *scratch) {
         /* Finite, so that a row which sees none of this split's keys computes no NaN. */
         softmax->peaks[row] = -FLT_MAX;
         softmax->totals[row] = (Floats){0};
+        size_t next = min_size(rows.first + row + call->group, rows.end - 1);
         encode_row(queries, row, call->queries + row_offset(call, head, rows.first + row),
-                   cache->head_size);
+                   cache->head_size, call->queries + row_offset(call, head, next));
     }
 
     Range all_blocks = {0, divide_up(visible_keys(call, rows.end - 1), CHUNK)};
@@ -164,11 +171,13 @@ static void merge_task(const void *job, size_t task, uint8_t *scratch) {
     for (size_t split = 1; split < call->splits; split++) {
         const Softmax *part = shared_softmax(call, task * call->splits + split);
         for (size_t row = 0; row < rows.end - rows.first; row++) {
-            if (part->peaks[row] > whole->peaks[row]) raise_peak(whole, row, depth, part->peaks[row]);
+            if (part->peaks[row] > whole->peaks[row])
+                raise_peak(whole, row, depth, part->peaks[row]);
             Floats shrink = power_of_two(splat(part->peaks[row] - whole->peaks[row]));
             whole->totals[row] += part->totals[row] * shrink;
             for (size_t i = row * depth; i < (row + 1) * depth; i += LANES)
-                store(whole->sums + i, multiply_add(load(part->sums + i), shrink, load(whole->sums + i)));
+                store(whole->sums + i,
+                      multiply_add(load(part->sums + i), shrink, load(whole->sums + i)));
         }
     }
     write_rows(call, task / call->batches, rows, whole);

@@ -13,7 +13,11 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* Accumulator arrays live in registers only once their loops are unrolled. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 enum { CACHE_LINE = 64 };
 

@@ -63,13 +63,15 @@ typedef struct {
 static void store_head(const Storing *storing, size_t head) {
     const kt_cache *cache = storing->cache;
     const size_t size = cache->head_size, depth = cache->depth;
-    for (size_t position = storing->positions.first; position < storing->positions.end; position++) {
+    for (size_t position = storing->positions.first; position < storing->positions.end;
+         position++) {
         uint16_t *keys = (uint16_t *)block_keys(cache, head, position);
         uint16_t *values = (uint16_t *)block_values(cache, head, position);
         size_t from = ((position - storing->positions.first) * cache->kv_heads + head) * size;
         for (size_t i = 0; i < size; i++) {
             keys[panel_index(position % CHUNK, i, depth)] = float_to_bf16(storing->keys[from + i]);
-            values[panel_index(i, position % CHUNK, CHUNK)] = float_to_bf16(storing->values[from + i]);
+            values[panel_index(i, position % CHUNK, CHUNK)] =
+                float_to_bf16(storing->values[from + i]);
         }
     }
 }

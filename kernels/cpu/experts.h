@@ -114,12 +114,14 @@ static kt_status plan_batches(kt_experts *layer, Forward *call, size_t top_k, co
         first += routed;
     }
     for (size_t i = 0; i < count; i++)
-        if (ids[i] != KT_SKIP) routes[cursors[ids[i]]++] = (Route){(uint32_t)(i / top_k), weights[i]};
+        if (ids[i] != KT_SKIP)
+            routes[cursors[ids[i]]++] = (Route){(uint32_t)(i / top_k), weights[i]};
     return KT_OK;
 }
 
 static Rows intermediate_rows(const Forward *call, const Batch *batch) {
-    return (Rows){call->layer->down.pool->shared.bytes + batch->offset, batch->rows, batch->encoding};
+    return (Rows){call->layer->down.pool->shared.bytes + batch->offset, batch->rows,
+                  batch->encoding};
 }
 
 /* Tasks are numbered [node][batch][part]. */
@@ -131,8 +133,11 @@ static void gate_up_task(const void *job, size_t task, uint8_t *scratch) {
     Slice slice = bank_slice(bank, node, task % call->parts, call->parts);
 
     Rows x = {scratch, batch->rows, batch->encoding}, out = intermediate_rows(call, batch);
-    for (size_t row = 0; row < x.count; row++)
-        encode_row(x, row, call->x + batch->routes[row].token * bank->inputs, bank->inputs);
+    for (size_t row = 0; row < x.count; row++) {
+        const float *values = call->x + batch->routes[row].token * bank->inputs;
+        size_t next = batch->routes[min_size(row + 1, x.count - 1)].token;
+        encode_row(x, row, values, bank->inputs, call->x + next * bank->inputs);
+    }
 
     _Alignas(CACHE_LINE) float gate[MAX_ROWS][GROUP], up[MAX_ROWS][GROUP];
     for (size_t strip = slice.strips.first; strip < slice.strips.end; strip++) {
@@ -160,12 +165,13 @@ static void down_task(const void *job, size_t task, uint8_t *scratch) {
     for (const Batch *batch = call->batches; batch < call->batches + call->batch_count; batch++) {
         Rows x = intermediate_rows(call, batch);
         for (size_t strip = 0; strip < strips; strip++) {
-            multiply_strip(bank, strip_at(bank, &slice, batch->expert, first + strip, 0), &x, out[0]);
+            multiply_strip(bank, strip_at(bank, &slice, batch->expert, first + strip, 0), &x,
+                           out[0]);
             for (size_t row = 0; row < x.count; row++) {
                 Route route = batch->routes[row];
                 float *sum = sums[strip * call->tokens + route.token];
-                UNROLL for (int i = 0; i < GROUP; i += LANES)
-                    store(sum + i, multiply_add(load(out[row] + i), splat(route.weight), load(sum + i)));
+                UNROLL for (int i = 0; i < GROUP; i += LANES) store(
+                    sum + i, multiply_add(load(out[row] + i), splat(route.weight), load(sum + i)));
             }
         }
     }
@@ -200,7 +206,8 @@ static kt_status experts_forward(kt_experts *layer, int32_t tokens, int32_t top_
 
     if (call.batch_count > 0) {
         size_t items = pool->node_count * call.batch_count;
-        call.parts = min_size(parts_to_balance(pool, items), most_strips_of_a_node(&layer->gate_up));
+        call.parts =
+            min_size(parts_to_balance(pool, items), most_strips_of_a_node(&layer->gate_up));
         pool_run(pool, items * call.parts, gate_up_task, &call);
     }
     call.parts = down_parts;

@@ -46,7 +46,8 @@ INLINE void emit_row(Product *product, Floats left, Floats right) {
     float *out = product->out;
     Floats scale = splat(product->scale);
     store(out, product->accumulate ? multiply_add(left, scale, load(out)) : left * scale);
-    store(out + LANES, product->accumulate ? multiply_add(right, scale, load(out + LANES)) : right * scale);
+    store(out + LANES,
+          product->accumulate ? multiply_add(right, scale, load(out + LANES)) : right * scale);
     product->out += product->out_stride;
     FORGET(product->out);
 }

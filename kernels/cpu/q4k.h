@@ -39,7 +39,8 @@ static void pack_q4k_block(Q4Block *to, size_t output, const GgufBlock *from) {
             uint32_t words[2];
             memcpy(words, from->nibbles + g / 2 * GROUP + i * 8, sizeof words);
             int shift = g % 2 * 4;
-            uint32_t both = (words[0] >> shift & 0x0F0F0F0F) | (words[1] >> shift & 0x0F0F0F0F) << 4;
+            uint32_t both = (words[0] >> shift & 0x0F0F0F0F) | (words[1] >> shift & 0x0F0F0F0F)
+                                                                   << 4;
             memcpy(to->groups[g].nibbles[i][output], &both, sizeof both);
         }
     }
@@ -134,7 +135,8 @@ static void q4k_to_bf16(uint8_t *to, const Q4Block *block, size_t first) {
                 Words nibbles = q4_nibbles(group, quad, part);
                 Floats values[4];
                 UNROLL for (int i = 0; i < 4; i++) {
-                    Floats exact = multiply_add(to_floats((Ints)(nibbles >> 8 * i & 15)), scale, offset);
+                    Floats exact =
+                        multiply_add(to_floats((Ints)(nibbles >> 8 * i & 15)), scale, offset);
                     values[i] = (Floats)((Words)exact + 0x8000);
                 }
                 uint8_t *pairs = to + 2 * quad * PAIR_BYTES + part * VECTOR_BYTES;

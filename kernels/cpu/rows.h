@@ -18,7 +18,8 @@ enum {
 
 typedef enum { AS_FLOATS, AS_BF16, AS_BYTES } Encoding;
 
-/* Each group has its own scale, where ggml has one for 256 values; that takes a third off the error. */
+/* Each group has its own scale, where ggml has one for 256 values; that takes a third off the
+ * error. */
 typedef struct {
     int8_t values[BYTE_CHUNK];
     float scales[BYTE_CHUNK / GROUP];
@@ -65,7 +66,8 @@ INLINE void quantise_group(ByteChunk *chunk, size_t index, Group group) {
     Floats inverse = splat(1.0f / scale), sum = {0};
     UNROLL for (int i = 0; i < GROUP / LANES; i++) {
         Floats rounded = multiply_add(group.part[i], inverse, splat(ROUNDER));
-        store_bytes(chunk->values + index + i * LANES, (Ints)((Words)rounded - (Words)splat(ROUNDER)));
+        store_bytes(chunk->values + index + i * LANES,
+                    (Ints)((Words)rounded - (Words)splat(ROUNDER)));
         /* Summed as floats, so that a NaN reaches the output. */
         sum += rounded - ROUNDER;
     }
@@ -89,10 +91,15 @@ INLINE void encode_group(const Rows *rows, size_t row, size_t index, Group group
     }
 }
 
-static void encode_row(Rows rows, size_t row, const float *values, size_t length) {
+/* `next` is the row to request meanwhile: rows lie scattered, so the CPU cannot guess it. */
+static void encode_row(Rows rows, size_t row, const float *values, size_t length,
+                       const float *next) {
     size_t index = 0;
-    for (; index + GROUP <= length; index += GROUP)
+    for (; index + GROUP <= length; index += GROUP) {
+        __builtin_prefetch(next + index);
+        __builtin_prefetch(next + index + CACHE_LINE / sizeof(float));
         encode_group(&rows, row, index, load_group(values + index));
+    }
     if (index < length) {
         float padded[GROUP] = {0};
         memcpy(padded, values + index, (length - index) * sizeof(float));

@@ -64,7 +64,8 @@ static bool bank_allocate(Bank *bank) {
     for (size_t node = 0; pool->node_count > 1 && node < pool->node_count; node++) {
         Range owned = node_strips(bank, node);
         size_t unit = bank->experts * strip_bytes(bank);
-        prefer_node(&bank->region, (Range){owned.first * unit, owned.end * unit}, &pool->nodes[node]);
+        prefer_node(&bank->region, (Range){owned.first * unit, owned.end * unit},
+                    &pool->nodes[node]);
     }
     return true;
 }

@@ -69,7 +69,7 @@ fn slow_variant(loaded: Variant, best: Variant, variable: Option<&str>) -> Optio
             .evidence(format!("{VARIANT_VARIABLE}={value}"))
             .fix(Fix::new("let kt_kernel choose").unset(VARIANT_VARIABLE)),
         None => finding.fix(
-            Fix::new("build kt-kernel on this machine with these settings, or install its wheel, which has every variant")
+            Fix::new("install kt-kernel's wheel, or build it here with these settings")
                 .command(["kt-preflight", "env"]),
         ),
     })

@@ -45,9 +45,10 @@ fn legend(plan: &Plan, results: &Results) -> Block {
     let Workload { attention: Heads { heads, kv_heads, head_size }, lengths, layers, .. } =
         plan.workload;
     let own = results.kernels.iter().flat_map(|kernels| {
+        let heads = format!("{heads} heads of size {head_size} on {kv_heads} KV heads");
         let (cached, prefilled) = (lengths.context, lengths.context / 2);
         [
-            format!("attention: {heads} heads on {kv_heads}, of size {head_size}; decodes with {cached} cached, prefills {prefilled}"),
+            format!("attention: {heads}; {cached} cached, or a prefill of {prefilled}"),
             format!("kt: its own kernels, {kernels}"),
         ]
     });

@@ -63,7 +63,8 @@ Graph *shim_experts(Tensor *gate, Tensor *up, Tensor *down, int tokens, int top_
     Tensor *x = ggml_new_tensor_3d(c, GGML_TYPE_F32, gate->ne[0], 1, tokens);
     Tensor *ids = ggml_new_tensor_2d(c, GGML_TYPE_I32, top_k, tokens);
     Tensor *weights = ggml_new_tensor_3d(c, GGML_TYPE_F32, 1, top_k, tokens);
-    Tensor *h = ggml_swiglu_split(c, ggml_mul_mat_id(c, gate, x, ids), ggml_mul_mat_id(c, up, x, ids));
+    Tensor *h =
+        ggml_swiglu_split(c, ggml_mul_mat_id(c, gate, x, ids), ggml_mul_mat_id(c, up, x, ids));
     Tensor *each = ggml_mul(c, ggml_mul_mat_id(c, down, h, ids), weights), *sum = NULL;
     for (int k = 0; k < top_k; k++) {
         Tensor *one = ggml_view_2d(c, each, each->ne[0], tokens, each->nb[2], k * each->nb[1]);

@@ -13,7 +13,8 @@ enum { MOST_EXPERTS = 3 };
 
 static kt_pool *random_pool(int seed) {
     kt_pool *pool;
-    static const uint32_t avoid[] = {0, 0, KT_EXTENSION_BF16, KT_EXTENSION_BF16 | KT_EXTENSION_VNNI};
+    static const uint32_t avoid[] = {0, 0, KT_EXTENSION_BF16,
+                                     KT_EXTENSION_BF16 | KT_EXTENSION_VNNI};
     REQUIRE(kt->pool_create(between(1, 5), avoid[seed % 4], &pool) == KT_OK);
     REQUIRE((kt->pool_extensions(pool) & avoid[seed % 4]) == 0);
     return pool;
@@ -26,10 +27,12 @@ static double dense_tolerance(const kt_pool *pool) {
 static kt_experts *load_layer(kt_pool *pool, int format, const Expert *experts, int count) {
     kt_experts *layer;
     const Matrix *gate = &experts->gate;
-    REQUIRE(kt->experts_create(pool, format, MOST_EXPERTS + 1, gate->columns, gate->rows, &layer) == KT_OK);
+    REQUIRE(kt->experts_create(pool, format, MOST_EXPERTS + 1, gate->columns, gate->rows, &layer) ==
+            KT_OK);
     for (int id = 0; id < count; id++) {
         const Expert *e = &experts[id];
-        REQUIRE(kt->experts_load(layer, id, &e->gate.stored, &e->up.stored, &e->down.stored) == KT_OK);
+        REQUIRE(kt->experts_load(layer, id, &e->gate.stored, &e->up.stored, &e->down.stored) ==
+                KT_OK);
     }
     return layer;
 }
@@ -47,7 +50,8 @@ static void check_forward(kt_experts *layer, kt_experts *serial, const Expert *e
         ids[slot] = slot > 0 && between(0, 5) == 0 ? KT_SKIP : between(0, count - 1);
         weights[slot] = ids[slot] == KT_SKIP ? NAN : 1 + noise() / 2;
         if (ids[slot] != KT_SKIP)
-            add_expert(&experts[ids[slot]], x + token * hidden, weights[slot], expected + token * hidden);
+            add_expert(&experts[ids[slot]], x + token * hidden, weights[slot],
+                       expected + token * hidden);
     }
     REQUIRE(kt->experts_forward(layer, tokens, top_k, x, ids, weights, y) == KT_OK);
     REQUIRE(worst_error(y, expected, tokens, hidden) < tolerance);
@@ -57,7 +61,8 @@ static void check_forward(kt_experts *layer, kt_experts *serial, const Expert *e
     /* A NaN reaches its own token's output, and no other. */
     x[between(0, hidden - 1)] = NAN;
     REQUIRE(kt->experts_forward(layer, tokens, top_k, x, ids, weights, again) == KT_OK);
-    REQUIRE(isnan(again[0]) && memcmp(y + hidden, again + hidden, bytes - hidden * sizeof(float)) == 0);
+    REQUIRE(isnan(again[0]) &&
+            memcmp(y + hidden, again + hidden, bytes - hidden * sizeof(float)) == 0);
 
     for (int slot = 0; slot < slots; slot++) ids[slot] = KT_SKIP;
     REQUIRE(kt->experts_forward(layer, tokens, top_k, x, ids, weights, y) == KT_OK);
@@ -112,7 +117,8 @@ static void check_attention(int seed) {
     /* Every fifth case has scores in the hundreds, which overflow a naive softmax. */
     float scale = (seed % 5 ? 4 : 200) / sqrtf(size);
     size_t cache_bytes = (size_t)capacity * stride * sizeof(float);
-    float *keys = guarded_noise(capacity * stride, 1), *values = guarded_noise(capacity * stride, 1);
+    float *keys = guarded_noise(capacity * stride, 1),
+          *values = guarded_noise(capacity * stride, 1);
     kt_pool *pool = random_pool(seed / 2);
     kt_cache *cache;
     REQUIRE(kt->cache_create(pool, kv_heads, size, capacity, &cache) == KT_OK);
@@ -125,7 +131,8 @@ static void check_attention(int seed) {
 
     for (int length = 0; length < capacity;) {
         int added = between(1, capacity - length), tokens = between(0, 1) ? 1 : between(1, 40);
-        REQUIRE(kt->cache_store(cache, length, added, keys + length * stride, values + length * stride) == KT_OK);
+        REQUIRE(kt->cache_store(cache, length, added, keys + length * stride,
+                                values + length * stride) == KT_OK);
         length += added;
         if (tokens > length) tokens = length;
         int rows = tokens * heads;
@@ -157,7 +164,8 @@ static void check_edges(void) {
     REQUIRE(kt->experts_create(pool, 3, 1, 256, 256, &layer) == KT_INVALID);
     REQUIRE(kt->experts_create(pool, KT_Q4_K, 1, 256, 384, &layer) == KT_INVALID);
     REQUIRE(kt->experts_create(pool, KT_BF16, 1, -1, 256, &layer) == KT_INVALID);
-    REQUIRE(kt->experts_create(pool, KT_BF16, KT_MAX_SIZE, KT_MAX_SIZE, KT_MAX_SIZE, &layer) == KT_NO_MEMORY);
+    REQUIRE(kt->experts_create(pool, KT_BF16, KT_MAX_SIZE, KT_MAX_SIZE, KT_MAX_SIZE, &layer) ==
+            KT_NO_MEMORY);
     REQUIRE(kt->cache_create(pool, KT_MAX_SIZE, KT_MAX_SIZE, KT_MAX_SIZE, &cache) == KT_NO_MEMORY);
 
     /* One weight a matrix: 0x38 is 1 and 0x7F is NaN. SiLU must hold far from zero. */

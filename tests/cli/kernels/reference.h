@@ -37,7 +37,8 @@ static size_t guarded_span(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PA
 
 static void *guarded(size_t bytes) {
     size_t span = guarded_span(bytes);
-    uint8_t *start = mmap(NULL, span + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t *start =
+        mmap(NULL, span + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(start != MAP_FAILED && mprotect(start + span, PAGE, PROT_NONE) == 0);
     memset(start, GUARD, span);
     return start + span - bytes;
@@ -101,7 +102,8 @@ static void fill_fp8(Matrix *m, uint8_t *codes, float *scales) {
         int top = block / across * 128, left = block % across * 128;
         for (int row = top; row < top + 128 && row < m->rows; row++) {
             for (int column = left; column < left + 128 && column < m->columns; column++) {
-                int i = row * m->columns + column, code = between(0, largest), negative = between(0, 1);
+                int i = row * m->columns + column, code = between(0, largest),
+                    negative = between(0, 1);
                 codes[i] = code | negative << 7;
                 m->values[i] = (negative ? -1 : 1) * from_fields(code, 3, 7) * scales[block];
             }

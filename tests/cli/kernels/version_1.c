@@ -6,7 +6,8 @@
 #define PINNED(condition) _Static_assert(condition, #condition)
 #define SLOT(name, number) PINNED(offsetof(kt_table, name) == 16 + 8 * number)
 
-PINNED(KT_ABI_VERSION == 1 && offsetof(kt_table, abi_version) == 0 && offsetof(kt_table, level) == 4);
+PINNED(KT_ABI_VERSION == 1 && offsetof(kt_table, abi_version) == 0 &&
+       offsetof(kt_table, level) == 4);
 PINNED(KT_OK == 0 && KT_INVALID == 1 && KT_NO_MEMORY == 2 && KT_UNSUPPORTED == 3);
 PINNED(KT_BF16 == 0 && KT_FP8 == 1 && KT_Q4_K == 2 && KT_SKIP == -1);
 PINNED(KT_EXTENSION_VNNI == 1 && KT_EXTENSION_BF16 == 2);

@@ -22,7 +22,9 @@
 
 static uint32_t cpu_extensions(void) { return KT_EXTENSION_VNNI | KT_EXTENSION_BF16; }
 
-static Floats vfmadd231ps(Floats sum, Floats a, Floats b) { return simde_mm512_fmadd_ps(a, b, sum); }
+static Floats vfmadd231ps(Floats sum, Floats a, Floats b) {
+    return simde_mm512_fmadd_ps(a, b, sum);
+}
 
 static Ints vpaddw(Ints sum, Ints term) {
     return (Ints)simde_mm512_add_epi16((simde__m512i)sum, (simde__m512i)term);
@@ -59,7 +61,9 @@ static _Thread_local struct {
 
 static bool request_tiles(void) { return tiles_requested = true; }
 
-static size_t row_bytes(int tile) { return unit.config[16 + 2 * tile] | unit.config[17 + 2 * tile] << 8; }
+static size_t row_bytes(int tile) {
+    return unit.config[16 + 2 * tile] | unit.config[17 + 2 * tile] << 8;
+}
 
 static size_t row_count(int tile) {
     assert(tiles_requested && unit.config[0] == 1 && unit.config[48 + tile] > 0);
