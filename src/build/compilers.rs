@@ -57,6 +57,9 @@ impl Compilers {
         }
         if targets.iter().any(|target| target.gpu().is_some()) {
             found.add_cuda(toolchain::cuda_compilers(snapshot));
+            if let Fact::Failed(cause) = &snapshot.python {
+                found.broken.push(format!("the environment's wheels were not searched: {cause}"));
+            }
         }
         found
     }

@@ -5,7 +5,7 @@ use crate::arch::{CpuLevel, Target, Variant};
 use crate::checks::Context;
 use crate::words::{self, GIB};
 
-/// Allowances for one job, set well above the usual so that a build is never the one that is killed.
+/// Memory allowed for one job: generous, since a killed compiler costs the whole build.
 const CXX_JOB: u64 = 4 * GIB;
 const NVCC_JOB: u64 = 8 * GIB;
 

@@ -14,7 +14,7 @@ pub const CUDA_ARCHS: Check = Check {
     page: Page {
         id: "toolchain.cuda-archs",
         area: Area::Toolchain,
-        summary: "the build's list of GPU architectures is wrong",
+        summary: "The build's list of GPU architectures is wrong",
         explanation: "The list is `-DCMAKE_CUDA_ARCHITECTURES` in `CMAKE_ARGS`, else \
             `CPUINFER_CUDA_ARCHS`, else `80;86;89;90`. CMake wants plain numbers between \
             semicolons, and stops if nvcc refuses any of them.\n\n\

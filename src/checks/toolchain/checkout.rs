@@ -40,11 +40,12 @@ pub const EMPTY_SUBMODULE: Check = Check {
     page: Page {
         id: "toolchain.empty-submodule",
         area: Area::Toolchain,
-        summary: "a submodule of the checkout is empty",
-        explanation: "A clone without `--recursive` leaves the submodules empty, and a downloaded \
-            archive never has them. CMake then stops at \"does not contain a CMakeLists.txt file\".\n\n\
-            It is an error for those that the checkout's CMakeLists.txt compiles, and a note for \
-            the rest, such as the fork of sglang, which can also come from a wheel.",
+        summary: "A submodule of the checkout is empty",
+        explanation: "A clone without `--recursive` leaves the submodules empty, and a \
+            downloaded archive never has them. CMake then stops at \"does not contain a \
+            CMakeLists.txt file\".\n\n\
+            It is an error for those that the checkout's CMakeLists.txt compiles, and a note \
+            for the rest, such as the fork of sglang, which can also come from a wheel.",
     },
     run: empty_submodule,
 };

@@ -66,7 +66,7 @@ pub fn best_toolkit<'a>(cx: &Context, tools: &'a Toolchain) -> Option<&'a Toolki
     })
 }
 
-/// The compiler that nvcc already calls if this toolkit accepts it, or else the newest that it does.
+/// The compiler already in use if this toolkit accepts it, or else the newest that it does.
 pub fn host_compiler<'a>(tools: &'a Toolchain, toolkit: &Toolkit) -> Option<&'a Compiler> {
     let named = tools.host_cxx.get().filter(|_| tools.settings.get("CUDAHOSTCXX").is_some());
     let mut candidates = named.into_iter().chain(tools.cxx.get()).chain(&tools.other_cxx);

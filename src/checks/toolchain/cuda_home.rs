@@ -10,9 +10,10 @@ pub const CUDA_HOME: Check = Check {
         id: "toolchain.cuda-home",
         area: Area::Toolchain,
         summary: "CUDA_HOME is unset, or is not a toolkit's root",
-        explanation: "`CUDA_HOME` (or else `CUDA_PATH`) must be one folder, which holds `bin/nvcc`. \
-            torch's extension builder and flashinfer trust it without looking further. A common \
-            slip is `export CUDA_HOME=$CUDA_HOME:/usr/local/cuda`, which makes a list.\n\n\
+        explanation: "`CUDA_HOME` (or else `CUDA_PATH`) must be one folder, which holds \
+            `bin/nvcc`. torch's extension builder and flashinfer trust it without looking \
+            further. A common slip is `export CUDA_HOME=$CUDA_HOME:/usr/local/cuda`, which \
+            makes a list.\n\n\
             Unset, it is guessed from the nvcc on PATH. That is enough for serving, unless the \
             guess is wrong; for a build it is a warning, since older checkouts then link \
             `/lib64/libcudart.so`.",
@@ -76,11 +77,11 @@ pub const NO_CUDA_LIBRARIES: Check = Check {
         id: "toolchain.no-cuda-libraries",
         area: Area::Toolchain,
         summary: "sgl_kernel will raise \"Could not find CUDA lib directory\"",
-        explanation: "Some releases of sgl-kernel look for the CUDA runtime under `CUDA_HOME` (else \
-            `CUDA_PATH`, else two levels above nvcc, else /usr/local/cuda) when they are imported, \
-            and raise if that folder has no `lib`, `lib64` or `libcudart.so.12`. The installed \
-            loader's own source tells whether it is such a release. Rebuilding kt-kernel cannot \
-            help.",
+        explanation: "Some releases of sgl-kernel look for the CUDA runtime under `CUDA_HOME` \
+            (else `CUDA_PATH`, else two levels above nvcc, else /usr/local/cuda) when they are \
+            imported, and raise if that folder has no `lib`, `lib64` or `libcudart.so.12`. The \
+            installed loader's own source tells whether it is such a release. Rebuilding \
+            kt-kernel cannot help.",
     },
     run: no_cuda_libraries,
 };
@@ -96,7 +97,8 @@ fn no_cuda_libraries(cx: &Context) -> Outcome {
         return pass(format!("{} has a library folder", home.path));
     }
     let message = format!(
-        "importing sgl_kernel will raise \"Could not find CUDA lib directory\": CUDA_HOME ({}) has none",
+        "importing sgl_kernel will raise \"Could not find CUDA lib directory\": \
+         CUDA_HOME ({}) has none",
         home.path
     );
     let finding = NO_CUDA_LIBRARIES.page.error("sgl_kernel", message).evidence(origin(home));

@@ -15,7 +15,7 @@ pub const NO_COMPILER: Check = Check {
     page: Page {
         id: "toolchain.no-compiler",
         area: Area::Toolchain,
-        summary: "there is no working C++ compiler",
+        summary: "There is no working C++ compiler",
         explanation: "kt-kernel's CMakeLists.txt takes /usr/bin/g++ wherever that and /usr/bin/gcc \
             exist, whatever `CXX` says; conda's compilers if `CMAKE_ARGS` has \
             `-DUSE_CONDA_TOOLCHAIN=ON`; and otherwise `CXX` or the one on PATH. That compiler must \
@@ -80,7 +80,7 @@ pub const OLD_COMPILER: Check = Check {
     page: Page {
         id: "toolchain.old-compiler",
         area: Area::Toolchain,
-        summary: "the C++ compiler is too old for kt-kernel",
+        summary: "The C++ compiler is too old for kt-kernel",
         explanation: "kt-kernel includes C++20's `<barrier>` and compiles AVX-VNNI functions on \
             every CPU, which takes GCC 11 or Clang 12.\n\n\
             Setting `CXX` does not help, since its CMakeLists.txt forces /usr/bin/g++. Either that \
@@ -113,15 +113,13 @@ fn newer_compiler(cx: &Context, tools: &Toolchain) -> Fix {
         Some(major) => {
             let sudo = if platform.root { "" } else { "sudo" };
             let command = format!(
-                "{sudo} update-alternatives --install /usr/bin/gcc gcc /usr/bin/gcc-{major} {major} \
-                 --slave /usr/bin/g++ g++ /usr/bin/g++-{major}"
+                "{sudo} update-alternatives --install /usr/bin/gcc gcc /usr/bin/gcc-{major} \
+                 {major} --slave /usr/bin/g++ g++ /usr/bin/g++-{major}"
             );
             Fix::new(format!("make GCC {major} the system's compiler"))
                 .command(command.split_whitespace())
         }
-        None => Fix::new(
-            "make /usr/bin/g++ GCC 11 or later, or build in a conda environment with its compilers",
-        ),
+        None => Fix::new("make /usr/bin/g++ GCC 11 or later, or build with conda's compilers"),
     }
 }
 
@@ -129,7 +127,7 @@ pub const CPU_LEVEL: Check = Check {
     page: Page {
         id: "toolchain.cpu-level",
         area: Area::Toolchain,
-        summary: "the compiler or its assembler does not know the CPU's instructions",
+        summary: "The compiler or its assembler does not know the CPU's instructions",
         explanation: "kt-kernel is built with `-march=native` unless `CPUINFER_CPU_INSTRUCT` says \
             otherwise. A new GCC over old binutils then emits instructions that the assembler \
             refuses (\"no such instruction: vpdpbssd\"). One instruction of each set that the \
@@ -183,9 +181,9 @@ pub const NO_CMAKE: Check = Check {
         id: "toolchain.no-cmake",
         area: Area::Toolchain,
         summary: "CMake is missing or does not run",
-        explanation: "kt-kernel's setup.py runs `cmake`. It is looked for on PATH and in the Python \
-            environment. pip fetches a CMake of its own for an isolated build, but not under \
-            `--no-build-isolation` or without a network.",
+        explanation: "kt-kernel's setup.py runs `cmake`. It is looked for on PATH and in the \
+            Python environment. pip fetches a CMake of its own for an isolated build, but not \
+            under `--no-build-isolation` or without a network.",
     },
     run: no_cmake,
 };

@@ -241,7 +241,7 @@ pub const INCOMPLETE: Check = Check {
     page: Page {
         id: "toolchain.incomplete-cuda",
         area: Area::Toolchain,
-        summary: "the toolkit has nvcc, but not the files that the build needs",
+        summary: "The toolkit has nvcc, but not the files that the build needs",
         explanation: "CMake's FindCUDAToolkit needs `libcudart.so`, and kt-kernel includes \
             `cuda_runtime.h` and `cublas_v2.h`. Packages of nvcc alone lack them; the PyPI wheels \
             have the runtime only under its versioned name, which CMake does not look for.",

@@ -25,7 +25,7 @@ pub const IGNORED: Check = Check {
     page: Page {
         id: "toolchain.ignored-variable",
         area: Area::Toolchain,
-        summary: "a variable is set that kt-kernel's build does not read",
+        summary: "A variable is set that kt-kernel's build does not read",
         explanation: "kt-kernel takes its GPU architectures from `CPUINFER_CUDA_ARCHS`. \
             `TORCH_CUDA_ARCH_LIST` is for torch extensions, and `ENABLE_BELOW_SM90` is a CMake \
             option of sgl-kernel. `CPUINFER_NATIVE` and `CPUINFER_BLIS_ROOT` are documented, but \
@@ -115,7 +115,7 @@ pub const WRONG: Check = Check {
     page: Page {
         id: "toolchain.wrong-variable",
         area: Area::Toolchain,
-        summary: "a build variable has a value that cannot be meant",
+        summary: "A build variable has a value that cannot be meant",
         explanation: "setup.py takes an unknown `CPUINFER_CPU_INSTRUCT` as `NATIVE`, and a switch \
             that is neither on nor off as unset, without a word. Instruction sets that this CPU \
             lacks do build, and then die with an illegal instruction; to build for another \

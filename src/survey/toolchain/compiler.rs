@@ -99,7 +99,9 @@ pub fn dangling(search: &Search) -> Vec<String> {
 
 /// The system's, conda's and Red Hat's side-by-side GCCs, newest first.
 pub fn alternatives(search: &Search) -> Vec<Compiler> {
-    let numbered = search.folders.iter().flat_map(|folder| search::starting_with(folder, "g++-"));
+    // WSL puts Windows' folders on PATH, and listing them takes seconds.
+    let folders = search.folders.iter().filter(|folder| !folder.starts_with("/mnt/c"));
+    let numbered = folders.flat_map(|folder| search::starting_with(folder, "g++-"));
     let numbered = numbered.filter(|(_, rest)| rest.parse::<u32>().is_ok()).map(|(path, _)| path);
     let toolsets = search::starting_with("/opt/rh", "gcc-toolset-").into_iter();
     let paths = numbered

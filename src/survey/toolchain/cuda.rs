@@ -109,6 +109,10 @@ pub fn survey(snapshot: &Snapshot) -> Cuda {
         nvrtcs: Vec::new(),
         home,
     };
+    // The search is slow, and only that loader makes it.
+    if cuda.strict_loader.is_some() && !cuda.home.has_libraries {
+        cuda.home.has_libraries = holds_runtime(&cuda.home.path, 5);
+    }
     let toolkit_roots = cuda.toolkits().map(|toolkit| toolkit.root.0.clone());
     cuda.nvrtcs = nvrtcs(roots.into_iter().chain(toolkit_roots).chain(["/usr".into()]));
     cuda
@@ -127,8 +131,7 @@ fn home(snapshot: &Snapshot, nvcc_on_path: Option<&Path>) -> Home {
         exists: path.is_dir(),
         has_nvcc: path.join("bin/nvcc").is_file(),
         has_headers: toolkit::has_headers(&path),
-        has_libraries: ["lib", "lib64"].iter().any(|name| path.join(name).is_dir())
-            || holds_runtime(&path, 5),
+        has_libraries: ["lib", "lib64"].iter().any(|name| path.join(name).is_dir()),
         path: Location(path),
         origin,
     }

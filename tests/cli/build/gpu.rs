@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         mixed_gpus_each_get_an_artifact_that_suits_the_driver,
         a_device_is_routed_to_lower_code_and_never_to_damaged_code,
         a_broken_nvrtc_is_named_and_passed_over,
+        a_gpu_is_never_left_out_in_silence,
     ]
 }
 
@@ -155,5 +156,16 @@ fn a_broken_nvrtc_is_named_and_passed_over() -> Done {
     let evidence = ran.finding("build.no-compiler")["evidence"].to_string();
     assert!(evidence.contains("cut/libnvrtc.so.12") && evidence.contains("SIGILL"), "{evidence}");
     on_gpus(&sandbox, "--arch sm75", "", &[&crash, &old_nvrtc()?]).finish().exits(0);
+    Ok(())
+}
+
+fn a_gpu_is_never_left_out_in_silence() -> Done {
+    let sandbox = Sandbox::new();
+    let with_mismatched_driver =
+        |words| on_gpus(&sandbox, words, "89", &[]).env("KT_STANDIN_NVML", "18").finish();
+    assert_eq!(with_mismatched_driver("").exits(1).ids("error"), ["gpu.driver-mismatch"]);
+    with_mismatched_driver("--arch portable").exits(0);
+    let ran = on_gpus(&sandbox, "--require gpu", "", &[]).finish().exits(1);
+    assert_eq!(ran.ids("error"), ["gpu.none"]);
     Ok(())
 }

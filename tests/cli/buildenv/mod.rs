@@ -49,13 +49,17 @@ fn assert_holds(variables: &Variables, expected: &str) {
 /// A saved machine with CUDA 12.8, and 12.4 in use.
 fn machine(features: &str, cores: u32, gib: u64, sms: &[&str]) -> Value {
     let device = |(index, sm): (usize, &&str)| json!({"sm": sm, "uuid": format!("GPU-{index}")});
+    let devices: Vec<_> = sms.iter().enumerate().map(device).collect();
+    let features: Vec<_> = features.split(' ').collect();
     let toolkit = |version: &str| json!({"version": version, "root": format!("/usr/local/cuda-{version}"), "newest_gcc": 13});
-    let gcc = json!({"name": "gcc", "version": "11.4.0", "path": "/usr/bin/g++"});
     json!({
         "schema": 1,
-        "cpu": {"present": {"features": features.split(' ').collect::<Vec<_>>(), "cores": cores, "memory": {"total": gib << 30}}},
-        "gpu": {"present": {"driver": {"cuda": "12.8"}, "devices": sms.iter().enumerate().map(device).collect::<Vec<_>>()}},
-        "toolchain": {"present": {"cxx": {"present": gcc}, "cuda": {"toolkit": {"present": toolkit("12.4")}, "other_toolkits": [toolkit("12.8")]}}},
+        "cpu": {"present": {"features": features, "cores": cores, "memory": {"total": gib << 30}}},
+        "gpu": {"present": {"driver": {"cuda": "12.8"}, "devices": devices}},
+        "toolchain": {"present": {
+            "cxx": {"present": {"name": "gcc", "version": "11.4.0", "path": "/usr/bin/g++"}},
+            "cuda": {"toolkit": {"present": toolkit("12.4")}, "other_toolkits": [toolkit("12.8")]},
+        }},
     })
 }
 
@@ -72,7 +76,8 @@ fn the_machines_of_four_public_reports() -> Done {
         json!({"found": "absent", "out_of_reach": "/conda/lib/pkgconfig"});
     assert_holds(
         &from(&epyc, ""),
-        "CPUINFER_CPU_INSTRUCT=AVX2 CPUINFER_ENABLE_AVX512=OFF CPUINFER_ENABLE_AMX=OFF CPUINFER_USE_CUDA=1
+        "CPUINFER_CPU_INSTRUCT=AVX2 CPUINFER_ENABLE_AVX512=OFF CPUINFER_ENABLE_AMX=OFF
+         CPUINFER_USE_CUDA=1
          CPUINFER_CUDA_ARCHS=89 CUDA_HOME=/usr/local/cuda-12.4 CUDAHOSTCXX=/usr/bin/g++
          PKG_CONFIG_PATH=/conda/lib/pkgconfig CPUINFER_PARALLEL=24",
     );
@@ -82,7 +87,8 @@ fn the_machines_of_four_public_reports() -> Done {
     desktop["toolchain"]["present"]["settings"] = json!({"ENABLE_BELOW_SM90": "ON"});
     assert_holds(
         &from(&desktop, ""),
-        "CPUINFER_CUDA_ARCHS=89 TORCH_CUDA_ARCH_LIST=8.9 ENABLE_BELOW_SM90= CPUINFER_PARALLEL=8 MAX_JOBS=4",
+        "CPUINFER_CUDA_ARCHS=89 TORCH_CUDA_ARCH_LIST=8.9 ENABLE_BELOW_SM90=
+         CPUINFER_PARALLEL=8 MAX_JOBS=4",
     );
 
     // Four RTX 3090 and an RTX 5090, which only the later toolkit knows.
@@ -110,7 +116,8 @@ fn arch_overrides_the_machine() -> Done {
     let saved = machine(ZEN5, 2, 2, &["86"]);
     assert_holds(
         &from(&saved, "--arch amx,sm90a,8.9"),
-        "CPUINFER_ENABLE_AMX=ON CPUINFER_CUDA_ARCHS=89;90a TORCH_CUDA_ARCH_LIST=8.9;9.0a CPUINFER_PARALLEL=1",
+        "CPUINFER_ENABLE_AMX=ON CPUINFER_CUDA_ARCHS=89;90a TORCH_CUDA_ARCH_LIST=8.9;9.0a
+         CPUINFER_PARALLEL=1",
     );
     assert_holds(
         &from(&saved, "--arch avx512"),
@@ -193,7 +200,8 @@ fn the_output_satisfies_the_doctor_and_cmake() -> Done {
     let sandbox = &machine.sandbox;
     sandbox.write(
         "project/CMakeLists.txt",
-        "cmake_minimum_required(VERSION 3.18)\nproject(trial CXX)\nfind_package(CUDAToolkit REQUIRED)\n\
+        "cmake_minimum_required(VERSION 3.18)\nproject(trial CXX)\n\
+         find_package(CUDAToolkit REQUIRED)\n\
          find_package(PkgConfig REQUIRED)\npkg_search_module(HWLOC REQUIRED hwloc)\n\
          find_library(NUMA numa REQUIRED)\n",
     );

@@ -15,9 +15,10 @@ fn judged(settings: &str, arch: &str) -> Vec<String> {
     let settings: serde_json::Map<String, Value> = settings.split(' ').filter_map(pair).collect();
     let toolkit = json!({"version": "12.8", "sms": ["80", "86", "89", "90", "100", "120"]});
     let home = json!({"origin": {"variable": "CUDA_HOME"}, "has_nvcc": true});
+    let cuda = json!({"home": home, "toolkit": {"present": toolkit}});
     let snapshot = json!({
         "cpu": {"present": {"features": ["avx2", "fma", "f16c"]}},
-        "toolchain": {"present": {"settings": settings, "cuda": {"home": home, "toolkit": {"present": toolkit}}}},
+        "toolchain": {"present": {"settings": settings, "cuda": cuda}},
     });
     faults(
         &Sandbox::new()
