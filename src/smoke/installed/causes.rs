@@ -3,11 +3,23 @@
 use std::cell::OnceCell;
 
 use crate::checks;
-use crate::report::{Area, Finding, Report, Severity};
+use crate::report::{Finding, Report, Severity};
 use crate::smoke::Task;
-use crate::survey::{self, Fact, Snapshot};
+use crate::survey::{self, Fact};
 
 const MOST_CITED: usize = 2;
+
+// The ids, or their beginnings, of the doctor's findings that can stop or spoil a run.
+const OF_THE_MACHINE: &[&str] = &["cpu.", "python."];
+const OF_A_PACKAGE: &[&str] = &["abi.", "import.", "integrity."];
+const OF_THE_WEIGHTS: &[&str] = &[
+    "method.",
+    "model.damaged-file",
+    "model.dense",
+    "model.no-method",
+    "model.no-weights",
+    "model.not-found",
+];
 
 /// What went wrong, which narrows down what can have caused it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,25 +31,16 @@ pub enum Symptom {
 
 impl Symptom {
     fn may_follow_from(self, finding: &Finding) -> bool {
+        let is_among = |ids: &[&str]| ids.iter().any(|id| finding.id.starts_with(id));
         match self {
             Self::Import => {
-                let is_stack = ["kt-kernel", "kt_kernel", "torch"]
-                    .iter()
-                    .any(|name| finding.subject.contains(name));
-                finding.severity == Severity::Error
-                    && (is_stack || matches!(finding.area, Area::Cpu | Area::Python))
+                let subject = finding.subject.to_lowercase().replace('-', "_");
+                let is_imported = subject.contains("kt_kernel") || subject == "torch";
+                let is_related =
+                    is_among(OF_THE_MACHINE) || (is_imported && is_among(OF_A_PACKAGE));
+                finding.severity == Severity::Error && is_related
             }
-            Self::Weights => {
-                let files = [
-                    "model.not-found",
-                    "model.no-weights",
-                    "model.damaged-file",
-                    "model.dense",
-                    "model.no-method",
-                ];
-                let is_related = finding.id.starts_with("method.") || files.contains(&finding.id);
-                finding.severity > Severity::Note && is_related
-            }
+            Self::Weights => finding.severity > Severity::Note && is_among(OF_THE_WEIGHTS),
         }
     }
 }
@@ -81,12 +84,24 @@ impl<'a> Doctor<'a> {
 
     fn examine(&self) -> Vec<Finding> {
         let Task { request, snapshot, .. } = self.task;
-        let fuller: Option<Snapshot> = matches!(snapshot.serving, Fact::NotCollected)
+        let fuller = matches!(snapshot.serving, Fact::NotCollected)
             .then(|| survey::everything(request).ok())
             .flatten();
         let snapshot = fuller.as_ref().unwrap_or(snapshot);
         let mut report = Report::new("doctor", snapshot.platform());
         checks::judge(snapshot, &mut report);
         report.conclude(&Default::default()).findings().to_vec()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_cause_is_a_check_of_the_doctor() {
+        for id in [OF_THE_MACHINE, OF_A_PACKAGE, OF_THE_WEIGHTS].concat() {
+            assert!(checks::pages().any(|page| page.id.starts_with(id)), "{id}");
+        }
     }
 }

@@ -32,7 +32,7 @@ const EVERYWHERE: [&str; 5] = ["BF16", "FP8", "GPTQ_INT4", "MXFP4", "LLAMAFILE"]
 
 fn every_method_of_a_healthy_install_passes() -> Done {
     let sandbox = Sandbox::new();
-    let ran = sandbox.kt("run --format json --python").arg(real_env("healthy")?).finish().exits(0);
+    let ran = run_installed(&sandbox, "healthy")?.args(["--backend", "all"]).finish().exits(0);
     assert_eq!(backend(&ran, "cpu")["verdict"], "pass");
     for method in EVERYWHERE.into_iter().chain(["MXFP8"]) {
         assert_passes(&ran, method);

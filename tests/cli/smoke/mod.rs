@@ -17,7 +17,8 @@ pub fn tests() -> Vec<Test> {
 /// The installed back end alone, on a real environment, reporting in JSON.
 fn run_installed(sandbox: &Sandbox, env: &str) -> Result<Command, Skip> {
     let mut command = sandbox.kt("run --backend installed --format json --python");
-    command.arg(real_env(env)?);
+    // On a GPU, importing sgl_kernel would unpack its binaries into the shared environment.
+    command.arg(real_env(env)?).env("SGL_KERNEL_KT_CACHE_DIR", test_cache().join("sgl-kernel"));
     Ok(command)
 }
 
