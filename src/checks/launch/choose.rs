@@ -35,7 +35,7 @@ pub fn threads(plan: &Plan) -> Option<usize> {
     let has_spare = cpu.threads > cores && cpu.quota.is_none_or(|quota| quota > cores as f64);
     let workers = (cores - usize::from(!has_spare)).max(1);
     let pools = plan.pools().filter(|_| !plan.is_old_stack()).unwrap_or(1) as usize;
-    Some(if workers < pools { cores.min(pools) } else { workers - workers % pools })
+    Some(if workers < pools { workers } else { workers - workers % pools })
 }
 
 /// The count of pools nearest to one for each node, among those that the weights allow.

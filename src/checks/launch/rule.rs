@@ -136,15 +136,14 @@ impl Rule {
     pub fn judge(&self, context: &Context) -> Outcome {
         let plan = Plan::new(context);
         let Faults { found, evidence } = (self.run)(&plan)?;
-        let needs_command =
-            plan.launch.is_some() && found.iter().any(|fault| !fault.edits.is_empty());
-        // A command with parts that were not expanded would not mean the same when printed.
-        let argv = (needs_command && plan.command.unexpanded.is_empty()).then(|| {
+        let corrected = (plan.launch.is_some()
+            && found.iter().any(|fault| !fault.edits.is_empty()))
+        .then(|| {
             let mut corrected = plan.clone();
             correct(&mut corrected);
-            corrected.command.argv()
+            corrected.command
         });
-        judged(found.into_iter().map(|fault| fault.with_fix(&plan, argv.as_deref())), evidence)
+        judged(found.into_iter().map(|fault| fault.with_fix(&plan, corrected.as_ref())), evidence)
     }
 }
 
@@ -153,16 +152,25 @@ impl Fault {
         words::list(self.edits.iter().map(|edit| edit.describe(command)))
     }
 
-    fn with_fix(self, plan: &Plan, corrected: Option<&[String]>) -> Finding {
+    fn with_fix(mut self, plan: &Plan, corrected: Option<&Command>) -> Finding {
         if self.edits.is_empty() {
             return self.finding;
+        }
+        // Mending the other faults can change the best value, and the words must match the command.
+        for edit in &mut self.edits {
+            if let Edit::Set(flag, values) = edit
+                && let Some(argument) = corrected.and_then(|command| flag.find(command))
+            {
+                values.clone_from(&argument.values);
+            }
         }
         let mut summary = self.describe_edits(&plan.command);
         if let Some(alternative) = &self.finding.fix {
             summary = format!("{summary}; or {}", alternative.summary);
         }
-        let fix = match corrected {
-            Some(argv) => Fix::new(summary).command(argv),
+        // A command with parts that were not expanded would not mean the same when printed.
+        let fix = match corrected.filter(|command| command.unexpanded.is_empty()) {
+            Some(command) => Fix::new(summary).command(command.argv()),
             None => self.edits.iter().fold(Fix::new(summary), |fix, edit| match edit {
                 Edit::Variable(name, Some(value)) => fix.export(name, value),
                 Edit::Variable(name, None) => fix.unset(name),

@@ -46,6 +46,14 @@ impl Part {
     }
 }
 
+fn sum_in_words(parts: &[Part]) -> String {
+    let parts = parts.iter().filter(|part| part.bytes > 0);
+    parts
+        .map(|part| format!("{} ({})", bytes(part.bytes), part.what))
+        .collect::<Vec<_>>()
+        .join(" + ")
+}
+
 impl Estimate {
     fn sum(&self, counts: impl Fn(&Part) -> bool) -> u64 {
         self.parts
@@ -69,7 +77,7 @@ impl Estimate {
         (cannot_fit || self.share() >= NEAR).then(|| Severity::error_if(cannot_fit))
     }
 
-    /// `RAM needs about 620 GiB of 512 GiB: 108 GiB too much`.
+    /// `RAM: about 620 GiB is needed of 512 GiB, 108 GiB short`.
     pub fn headline(&self) -> String {
         let (total, capacity) = (self.total(), self.capacity);
         let balance = match total.checked_sub(capacity) {
@@ -79,11 +87,17 @@ impl Estimate {
         format!("{}: about {} is needed of {}, {balance}", self.name, bytes(total), bytes(capacity))
     }
 
+    /// The arithmetic in two lines, for a finding.
+    pub fn evidence(&self) -> [String; 2] {
+        [sum_in_words(&self.parts), format!("{} is {}", bytes(self.capacity), self.capacity_reason)]
+    }
+
+    /// The arithmetic as a column, under the bar.
     pub fn arithmetic(&self) -> Vec<String> {
         let parts = self.parts.iter().filter(|part| part.bytes > 0);
         let lines = parts.map(|part| format!("{:>10}  {}", bytes(part.bytes), part.what));
         lines
-            .chain([format!("{:>10}  to be had: {}", bytes(self.capacity), self.capacity_reason)])
+            .chain([format!("{:>10}  available: {}", bytes(self.capacity), self.capacity_reason)])
             .collect()
     }
 

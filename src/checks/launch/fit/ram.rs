@@ -42,7 +42,7 @@ fn ram(plan: &Plan) -> Ruling {
     let is_guess = plan.is_old_stack() && is_node && copies_per_node(plan) != Some(true);
     let severity = if is_guess { Severity::Warning } else { severity };
     let finding = RAM.page.finding(severity, &estimate.name, estimate.headline());
-    let finding = finding.evidence_from(estimate.arithmetic().iter().map(|line| line.trim_start()));
+    let finding = finding.evidence_from(estimate.evidence());
 
     if plan.is_old_stack() && (is_node || copies_per_node(plan) == Some(true)) {
         let advice = "build without USE_NUMA=1, or set the BIOS to one node a socket, so that each node holds the whole model";

@@ -1,6 +1,6 @@
 //! Dense weights, GPU experts and the KV cache against each GPU's memory.
 
-use super::{Estimate, Part};
+use super::{Estimate, Part, sum_in_words};
 use crate::checks::launch::{Edit, Mend, Plan, Rule, Ruling, choose, fault, gpus, required, sound};
 use crate::formats::launch::flags;
 use crate::report::{Area, Fix, Page, Severity, Skipped, not_applicable};
@@ -197,20 +197,19 @@ fn vram(plan: &Plan) -> Ruling {
         }
         let parts = vram.parts(gpu_experts);
         let total = parts.iter().fold(0, |sum: u64, part| sum.saturating_add(part.bytes));
-        let lines = parts.iter().map(|part| format!("{}  {}", bytes(part.bytes), part.what));
         return fault(
             VRAM.page
                 .note(
                     "VRAM",
                     format!("each GPU needs about {} within its static share", bytes(total)),
                 )
-                .evidence_from(lines),
+                .evidence(sum_in_words(&parts)),
         );
     };
     let Some(severity) = estimate.severity() else { return in_use_by_others(gpu, &estimate) };
 
     let finding = VRAM.page.finding(severity, "VRAM", estimate.headline());
-    let finding = finding.evidence_from(estimate.arithmetic().iter().map(|line| line.trim_start()));
+    let finding = finding.evidence_from(estimate.evidence());
     let finding = finding.evidence_from(
         (!plan.offloads() && vram.experts().is_some())
             .then_some("with no --kt-weight-path, every expert is on the GPU"),
