@@ -55,7 +55,10 @@ impl std::error::Error for Damage {}
 
 impl From<io::Error> for Damage {
     fn from(error: io::Error) -> Self {
-        Self::Unreadable(error.to_string())
+        match error.kind() {
+            io::ErrorKind::FileTooLarge => Self::PastLimit(error.to_string()),
+            _ => Self::Unreadable(error.to_string()),
+        }
     }
 }
 

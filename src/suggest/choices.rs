@@ -21,7 +21,7 @@ pub fn choose(plan: &mut Plan) -> Option<Vec<Choice>> {
         flags::METHOD.remove(&mut plan.command);
         reasons.extend(gpus(plan));
     } else {
-        reasons.push((flags::METHOD, method(plan)?));
+        reasons.extend(method(plan).map(|reason| (flags::METHOD, reason)));
         reasons.push((flags::POOLS, pools(plan)));
         reasons.push((flags::THREADS, threads(plan)));
         reasons.extend(gpus(plan));
@@ -33,6 +33,10 @@ pub fn choose(plan: &mut Plan) -> Option<Vec<Choice>> {
             flags::TRUST_REMOTE_CODE,
             "the model's folder brings its own code, which this lets sglang run".into(),
         ));
+    }
+
+    if !plan.is_dense() && reasons[0].0 != flags::METHOD {
+        return None;
     }
 
     let corrections = correct(plan);

@@ -78,7 +78,9 @@ pub fn uneven_split(plan: &Plan, config: &Config, size: u32) -> Option<String> {
     if let Some(heads) = config.attention.heads.filter(|heads| heads % attention_ranks != 0) {
         return Some(format!("{heads} attention heads do not divide among {attention_ranks} GPUs"));
     }
-    let is_uneven = |heads: &u32| heads % attention_ranks != 0 && attention_ranks % heads != 0;
+    let is_uneven = |heads: &u32| {
+        !heads.is_multiple_of(attention_ranks) && !attention_ranks.is_multiple_of(*heads)
+    };
     if let Some(heads) = config.attention.kv_heads.filter(is_uneven) {
         return Some(format!("{heads} key-value heads do not divide among {attention_ranks} GPUs"));
     }

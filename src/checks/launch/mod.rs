@@ -2,6 +2,7 @@
 
 mod arguments;
 pub mod choose;
+mod conversion;
 mod features;
 pub mod fit;
 mod gpus;
@@ -51,6 +52,7 @@ rules![
     host::PORT_IN_USE,
     old_stack::WEIGHTS,
     old_stack::SETUP,
+    conversion::CONVERSION,
 ];
 
 fn describe(context: &Context, report: &mut Report) {
@@ -74,6 +76,7 @@ fn summary(plan: &Plan) -> String {
     let threads = counted(flags::THREADS.number(&plan.command).given(), "thread");
     let gpus = counted(plan.count(flags::TENSOR_PARALLEL, 1), "GPU");
     let parts = match plan.command.entry {
+        Entry::Converter => vec![Some("conversion".to_owned()), counted(plan.pools(), "pool")],
         Entry::LocalChat => vec![Some("the old stack's local_chat".to_owned()), threads],
         Entry::OldServer => vec![Some("the old stack's server".to_owned()), threads],
         Entry::Sglang if !plan.offloads() => {

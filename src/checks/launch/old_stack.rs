@@ -1,6 +1,6 @@
 //! Commands of the old stack: `ktransformers.local_chat` and `ktransformers.server`.
 
-use super::{Edit, Fault, Mend, Plan, Rule, Ruling, fault, faults, sound};
+use super::{Edit, Fault, Mend, Plan, Rule, Ruling, faults};
 use crate::checks::model::with_current_release;
 use crate::formats::gguf::GgmlType;
 use crate::formats::launch::flags;
@@ -92,7 +92,7 @@ pub const SETUP: Rule = Rule {
             `~/.ktransformers/config.yaml`, and never updates them, so a later release can miss a \
             section. With `--backend_type balance_serve` it needs the `sched_ext` module, which only \
             `USE_BALANCE_SERVE=1` builds, and it waits for ever if it cannot write to the prefix \
-            cache's `disk_path`.",
+            cache's `disk_path`. Latent attention needs the fork of flashinfer in its checkout.",
     },
     run: setup,
 };
@@ -100,18 +100,30 @@ pub const SETUP: Rule = Rule {
 fn setup(plan: &Plan) -> Ruling {
     let (launch, installed) = old_launch(plan)?;
     let is_balanced = flags::BACKEND_TYPE.text(&plan.command).given() == Some("balance_serve");
+    let mut found: Vec<Fault> = Vec::new();
     if is_balanced && installed.is_some_and(|stack| !stack.has_scheduler) {
-        let finding = SETUP
-            .page
-            .error("sched_ext", "balance_serve needs the sched_ext module, which was not built");
+        let message = "balance_serve needs the sched_ext module, which was not built";
+        let finding = SETUP.page.error("sched_ext", message);
         let finding =
             finding.fix(Fix::new("build again with USE_BALANCE_SERVE=1 bash ./install.sh"));
-        return fault(finding.mended_by([Edit::set(flags::BACKEND_TYPE, "ktransformers")]));
+        found.push(finding.mended_by([Edit::set(flags::BACKEND_TYPE, "ktransformers")]));
+    }
+    // Only models with latent attention call the fork's wrapper.
+    let may_call_it =
+        is_balanced || plan.config().map_or(true, |config| config.attention.latent_size.is_some());
+    if may_call_it && installed.is_some_and(|stack| stack.wrong_flashinfer) {
+        let message =
+            "the old stack needs its own fork of flashinfer, and the stock package is installed";
+        let finding = SETUP
+            .page
+            .error("flashinfer", message)
+            .evidence("flashinfer/mla.py does not take bsz_tensor");
+        let advice = "uninstall flashinfer-python, and install third_party/custom_flashinfer from the checkout";
+        found.push(finding.fix(Fix::new(advice)).into());
     }
     let Some(config) = &launch.user_config else {
-        return sound("no settings are left from another release");
+        return faults(found, "the build suits the command");
     };
-    let mut found: Vec<Fault> = Vec::new();
     let needed = installed.into_iter().flat_map(|stack| &stack.config_sections);
     let lacking: Vec<_> = needed.filter(|section| !config.sections.contains(section)).collect();
     if !lacking.is_empty() {

@@ -2,7 +2,7 @@
 
 use pep440_rs::Version;
 
-use crate::arch::Variant;
+use crate::arch::{CpuLevel, Variant};
 use crate::checks::Context;
 use crate::formats::launch::flags::{self, DEFAULT_METHOD, DEFAULT_POOLS, Flag};
 use crate::formats::launch::{Command, Entry};
@@ -36,7 +36,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn is_old_stack(&self) -> bool {
-        self.command.entry != Entry::Sglang
+        self.command.entry.is_old_stack()
     }
 
     /// Leaves a rule that is about a command.
@@ -52,7 +52,18 @@ impl<'a> Plan<'a> {
 
     /// Leaves a rule that is about kt-kernel or sglang.
     pub fn new_stack(&self) -> Result<(), Skipped> {
-        if self.is_old_stack() { not_applicable("the command is the old stack's") } else { Ok(()) }
+        match self.command.entry {
+            Entry::Sglang => Ok(()),
+            _ => not_applicable("the command is not sglang's"),
+        }
+    }
+
+    /// Leaves a rule that is about serving the model, with either stack.
+    pub fn serves(&self) -> Result<(), Skipped> {
+        match self.command.entry {
+            Entry::Converter => not_applicable("the command only converts weights"),
+            _ => Ok(()),
+        }
     }
 
     /// Leaves a rule that is about a command's experts on the CPU.
@@ -121,13 +132,18 @@ impl<'a> Plan<'a> {
         match self.launch.and_then(|launch| launch.cpu_weights.as_ref()) {
             Some(weights) if weights.exists() => Ok(weights),
             Some(_) => Err(Skipped::Blocked("model.not-found")),
-            None if flags::WEIGHT_PATH.text(&self.command) == flags::Setting::Unknown => {
-                Err(Skipped::Undecided(
-                    "the path of the CPU's weights is only known by running the script".into(),
-                ))
-            }
+            None if self.weight_path_is_unknown() => Err(Skipped::Undecided(
+                "the path of the CPU's weights is only known by running the script".into(),
+            )),
             None => self.model(),
         }
+    }
+
+    /// A path that is spelt like the model's is the model's, even where a script computes it.
+    fn weight_path_is_unknown(&self) -> bool {
+        let typed = |flag: Flag| flag.find(&self.command).map(|argument| &argument.values);
+        flags::WEIGHT_PATH.text(&self.command) == flags::Setting::Unknown
+            && typed(flags::WEIGHT_PATH) != typed(flags::MODEL)
     }
 
     pub fn method_name(&self) -> Option<&str> {
@@ -186,10 +202,28 @@ impl<'a> Plan<'a> {
     /// The build of kt-kernel that would be asked for.
     pub fn variant(&self) -> Option<Variant> {
         let forced = self.variable("KT_KERNEL_CPU_VARIANT").and_then(|name| name.parse().ok());
-        forced.or_else(|| self.snapshot.cpu.get()?.variant())
+        forced.or_else(|| self.cpu_variant())
+    }
+
+    /// The best build for the CPU that is judged.
+    pub fn cpu_variant(&self) -> Option<Variant> {
+        match self.target_level() {
+            Some(CpuLevel::Amx) => Some(Variant::Amx),
+            Some(CpuLevel::Avx512) => Some(Variant::Avx512Base),
+            Some(_) => Some(Variant::Avx2),
+            None => self.snapshot.cpu.get()?.variant(),
+        }
     }
 
     pub fn cpu_has(&self, feature: &str) -> bool {
-        self.snapshot.cpu.get().is_some_and(|cpu| cpu.features.contains(feature))
+        match self.target_level() {
+            Some(level) => level.needs().contains(&feature),
+            None => self.snapshot.cpu.get().is_some_and(|cpu| cpu.features.contains(feature)),
+        }
+    }
+
+    /// The lowest CPU level that `--arch` names, which is then judged in place of this CPU.
+    fn target_level(&self) -> Option<CpuLevel> {
+        self.context.intent.cpu_targets().into_iter().min()
     }
 }

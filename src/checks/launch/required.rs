@@ -23,6 +23,7 @@ pub const PROGRAM_MISSING: Rule = Rule {
 
 fn program_missing(plan: &Plan) -> Ruling {
     plan.any_launch()?;
+    plan.serves()?;
     let python = plan.context.python()?;
     let serving = plan.snapshot.serving.needed("installed packages")?;
     let missing = |program: &str, fix| {

@@ -7,7 +7,7 @@ use super::{Loading, Method, with_current_release};
 use crate::arch::Variant;
 use crate::checks::launch::{Plan, Rule, Ruling, fault, sound};
 use crate::report::{Area, Fix, Page, Skipped, not_applicable};
-use crate::survey::model::{Format, Model};
+use crate::survey::model::{Config, Format, Model};
 use crate::words::{count, list};
 
 pub const DENSE: Rule = Rule {
@@ -129,9 +129,7 @@ pub fn other_weights(plan: &Plan, model: &Model) -> Fix {
     let mut advice =
         "give the model's BF16 or FP8 release as --kt-weight-path, with that --kt-method"
             .to_owned();
-    let converter_reads = |key: &str| matches!(key, "n_routed_experts" | "num_experts");
-    let key = plan.config().ok().and_then(|config| config.experts_key.as_deref());
-    if plan.variant() > Some(Variant::Avx2) && key.is_some_and(converter_reads) {
+    if plan.variant() > Some(Variant::Avx2) && plan.config().is_ok_and(Config::suits_converter) {
         let nodes = plan.snapshot.cpu.get().map_or(1, |cpu| cpu.nodes.len());
         advice += &format!(
             ", or convert it with convert_cpu_weights.py for AMXINT8 on {}",

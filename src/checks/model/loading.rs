@@ -135,7 +135,7 @@ impl<'a> Loading<'a> {
             ));
         }
         let share = width / pools;
-        let step = self.steps(pools).find(|step| share % step != 0)?;
+        let step = self.steps(pools).find(|&step| !share.is_multiple_of(step))?;
         let reason = match pools {
             1 => format!("the experts are {width} wide, which is not a multiple of {step}"),
             _ => format!(

@@ -194,7 +194,7 @@ fn unavailable(plan: &Plan) -> Ruling {
     };
     let message = format!("{} {}", spoken(plan, method), why_unavailable(plan, method, cause));
     let finding = UNAVAILABLE.page.error(&method.name, message).caused_by(WRONG_FORMAT.page.id);
-    let is_held_back = plan.snapshot.cpu.get().and_then(|cpu| cpu.variant()) > Some(Variant::Avx2);
+    let is_held_back = plan.cpu_variant() > Some(Variant::Avx2);
     fault(match (cause, &method.variable) {
         (Unavailable::Forced, Some(variable)) => {
             finding.mended_by([Edit::Variable(variable, None)])

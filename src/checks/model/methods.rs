@@ -150,6 +150,11 @@ impl Method {
         Self::all().iter().find(|method| method.name == name)
     }
 
+    /// The kernel that it prefers, whatever the CPU.
+    pub fn first_kernel(&self) -> &Kernel {
+        &self.kernels[0]
+    }
+
     /// Whether it computes with the checkpoint's own tensors, which the GPU can then use too.
     pub fn keeps_checkpoint_format(&self) -> bool {
         !self.layouts.is_empty()

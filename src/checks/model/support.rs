@@ -20,6 +20,7 @@ pub const UNKNOWN_TYPE: Rule = Rule {
 };
 
 fn unknown_type(plan: &Plan) -> Ruling {
+    plan.serves()?;
     let config = plan.config()?;
     let Some(name) = &config.model_type else { return not_applicable("no model_type") };
     let Some(serving) = plan.serving().filter(|serving| !serving.transformers_types.is_empty())
@@ -81,6 +82,7 @@ pub const TOKENIZER_TOO_NEW: Rule = Rule {
 };
 
 fn tokenizer_too_new(plan: &Plan) -> Ruling {
+    plan.serves()?;
     let model = plan.model()?;
     let Some(tokenizer) = model.tokenizer.as_ref().filter(|_| !plan.has(flags::TOKENIZER)) else {
         return not_applicable("no tokenizer.json is used from the model's folder");

@@ -19,11 +19,13 @@ macro_rules! flags {
 }
 
 flags! {
-    MODEL: "--model-path" "--model",
+    MODEL: "--model-path" "--model" "--input-path" "-i",
     WEIGHT_PATH: "--kt-weight-path" "--kt-amx-weight-path" "--gguf-path",
     METHOD: "--kt-method" "--kt-amx-method",
     THREADS: "--kt-cpuinfer" "--cpu-infer",
-    POOLS: "--kt-threadpool-count",
+    POOLS: "--kt-threadpool-count" "--threadpool-count",
+    INPUT_TYPE: "--input-type",
+    OUTPUT_TYPE: "--quant-method",
     NUMA_NODES: "--kt-numa-nodes",
     GPU_EXPERTS: "--kt-num-gpu-experts",
     GPU_EXPERTS_RATIO: "--kt-gpu-experts-ratio",
@@ -145,6 +147,7 @@ impl Flag {
         match (self.find(command), command.entry, self) {
             (Some(argument), ..) => argument.flag.clone(),
             (None, Entry::Sglang, _) | (None, _, PORT) => self.name().to_owned(),
+            (None, Entry::Converter, _) => self.name().replace("--kt-", "--"),
             (None, _, MODEL) => "--model_path".to_owned(),
             (None, ..) => format!("--{}", self.0[self.0.len() - 1][2..].replace('-', "_")),
         }

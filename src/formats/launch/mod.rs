@@ -27,6 +27,14 @@ pub enum Entry {
     LocalChat,
     /// The server of the old stack.
     OldServer,
+    /// kt-kernel's `convert_cpu_weights.py`, which runs for an hour before any server does.
+    Converter,
+}
+
+impl Entry {
+    pub fn is_old_stack(self) -> bool {
+        matches!(self, Self::LocalChat | Self::OldServer)
+    }
 }
 
 /// A flag as it was typed, with the words up to the next one.
@@ -187,6 +195,7 @@ fn find_entry(words: &[Word]) -> Option<(Entry, usize)> {
                 Some(Entry::Sglang)
             }
             ("-m", "ktransformers.local_chat") | (_, "local_chat.py") => Some(Entry::LocalChat),
+            (_, "convert_cpu_weights.py") => Some(Entry::Converter),
             ("-m", "ktransformers.server.main") => Some(Entry::OldServer),
             (_, "ktransformers") if starts_command => Some(Entry::OldServer),
             _ => text.ends_with("server/main.py").then_some(Entry::OldServer),

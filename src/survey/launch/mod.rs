@@ -7,13 +7,13 @@ mod yaml;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 pub use user_config::UserConfig;
 
 use super::model::Model;
-use super::{Fact, Snapshot};
-use crate::formats::launch::{Argument, Command, Entry, flags, parse_script};
+use super::{Fact, Snapshot, vars};
+use crate::formats::launch::{Argument, Command, flags, parse_script};
 use crate::formats::text;
 use crate::request::{LaunchSource, Request};
 
@@ -24,6 +24,7 @@ const MAX_ARGUMENTS: usize = 1000;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {
+    #[serde(serialize_with = "with_listed_variables")]
     pub command: Command,
     /// What `--kt-weight-path` names, where that is not the model's own folder.
     pub cpu_weights: Option<Model>,
@@ -31,6 +32,16 @@ pub struct Launch {
     pub busy_ports: Vec<u16>,
     /// The old stack's `~/.ktransformers/config.yaml`.
     pub user_config: Option<UserConfig>,
+}
+
+/// A script can export anything, and snapshots get pasted in public.
+fn with_listed_variables<S: Serializer>(
+    command: &Command,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let mut command = command.clone();
+    command.variables.retain(|name, _| vars::is_kept(name));
+    command.serialize(serializer)
 }
 
 pub fn survey(request: &Request, _snapshot: &Snapshot) -> Result<Fact<Launch>> {
@@ -45,7 +56,7 @@ impl Launch {
     pub fn of(command: Command, runs_here: bool) -> Self {
         let [model, weights] = [flags::MODEL, flags::WEIGHT_PATH]
             .map(|flag| flag.text(&command).given().map(Path::new));
-        let is_old = command.entry != Entry::Sglang;
+        let is_old = command.entry.is_old_stack();
         Self {
             cpu_weights: (model != weights)
                 .then(|| Model::named_by(&command, flags::WEIGHT_PATH))

@@ -11,7 +11,7 @@ pub fn busy_ports(command: &Command) -> Vec<u16> {
     let (default_port, default_host) = match command.entry {
         Entry::Sglang => (30000, "127.0.0.1"),
         Entry::OldServer => (10002, "0.0.0.0"),
-        Entry::LocalChat => return Vec::new(),
+        Entry::LocalChat | Entry::Converter => return Vec::new(),
     };
     let Some(port) = flags::PORT.number(command).or(default_port) else { return Vec::new() };
     let host = flags::HOST.text(command).or(default_host).and_then(|host| host.parse().ok());

@@ -12,8 +12,6 @@ pub struct Config {
     pub architecture: Option<String>,
     /// The folder brings its own configuration class, which `--trust-remote-code` would run.
     pub remote_code: bool,
-    /// The language model's settings are in a `text_config` of their own.
-    pub nested: bool,
     pub layers: Option<u32>,
     pub hidden_size: Option<u32>,
     pub attention: Attention,
@@ -81,7 +79,6 @@ impl Config {
             model_type: name(&root["model_type"]),
             architecture: name(&root["architectures"][0]),
             remote_code: root["auto_map"]["AutoConfig"].is_string(),
-            nested: nested.is_some(),
             layers: first(&["num_hidden_layers"]),
             hidden_size: first(&["hidden_size"]),
             attention: Attention::from_json(text),
@@ -94,6 +91,11 @@ impl Config {
             swiglu_limit: text["swiglu_limit"].is_number(),
             quantisation: quantisation.map(Quantisation::from_json).unwrap_or_default(),
         }
+    }
+
+    /// Whether upstream's converter finds the count of experts.
+    pub fn suits_converter(&self) -> bool {
+        matches!(self.experts_key.as_deref(), Some("n_routed_experts" | "num_experts"))
     }
 
     pub fn from_gguf(header: &gguf::Header) -> Option<Self> {
@@ -167,7 +169,6 @@ mod tests {
                   "limit": [0.0, Infinity], "layer_types": ["linear_attention", "full_attention"]}}"#,
         )
         .unwrap();
-        assert!(config.nested);
         assert_eq!((config.experts, config.expert_width), (Some(256), Some(512)));
         assert_eq!(
             (config.attention.head_size, config.attention.full_layers),

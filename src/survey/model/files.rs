@@ -14,7 +14,9 @@ use crate::formats::text;
 
 const INDEX: &str = "model.safetensors.index.json";
 /// DeepSeek-V3's index is 9 MB, and the largest tokenizer.json about 35 MB.
-const MAX_JSON_BYTES: u64 = 256 << 20;
+pub const MAX_TABLE_BYTES: u64 = 256 << 20;
+/// A config.json that lists every unquantised tensor stays under 2 MB.
+pub const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const MAX_SHARDS: u32 = 99_999;
 /// What aria2, Hugging Face, browsers, wget wrappers and rclone add to a file that is in progress.
 const PROGRESS_SUFFIXES: [&str; 6] =
@@ -56,11 +58,16 @@ impl Folder {
     }
 
     /// Parses a JSON file if the folder has one of this name.
-    pub fn read_json<T>(&mut self, name: &str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
+    pub fn read_json<T>(
+        &mut self,
+        name: &str,
+        limit: u64,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Option<T> {
         let path = self.path.join(self.names.get(name)?);
         self.read(name, |mut reader, _| {
             refuse_impostor(&mut reader)?;
-            let text = text::read(path, MAX_JSON_BYTES)?;
+            let text = text::read(path, limit)?;
             parse(&text).map_err(|reason| Damage::Malformed(format!("{reason:.200}")))
         })
     }
@@ -99,7 +106,7 @@ impl Folder {
     /// The safetensors files that the index names or, without one, that their numbering implies.
     pub fn safetensors_files(&mut self) -> BTreeSet<String> {
         let present = self.named(".safetensors");
-        let indexed = self.read_json(INDEX, parse_index).unwrap_or_default();
+        let indexed = self.read_json(INDEX, MAX_TABLE_BYTES, parse_index).unwrap_or_default();
         // Requantised copies often keep the index of the original, which names none of their files.
         let is_stale = !present.is_empty() && indexed.is_disjoint(&present);
         if indexed.is_empty() || is_stale { with_siblings(&present) } else { indexed }
@@ -141,6 +148,9 @@ impl<'a> Series<'a> {
 fn with_siblings(names: &BTreeSet<String>) -> BTreeSet<String> {
     let mut all = names.clone();
     for series in names.iter().filter_map(|name| Series::of(name)).collect::<BTreeSet<_>>() {
+        if all.len() > MAX_SHARDS as usize {
+            break;
+        }
         let first = u32::from(!names.contains(&series.name(0)));
         all.extend((first..first + series.total).map(|number| series.name(number)));
     }

@@ -28,7 +28,7 @@ use crate::formats::launch::Command;
 use crate::formats::launch::flags::{self, Flag};
 use crate::formats::text;
 use crate::request::Request;
-use files::Folder;
+use files::{Folder, MAX_CONFIG_BYTES, MAX_TABLE_BYTES};
 
 /// Keeps a snapshot small, and is still more than the shards of any published model.
 const MAX_DAMAGED_FILES: usize = 500;
@@ -113,8 +113,8 @@ impl Model {
     /// Any other file than a GGUF stands for its folder, as it does to kt-kernel.
     fn read(&mut self, mut folder: Folder, file: Option<&str>) {
         let gguf_file = file.filter(|name| name.ends_with(".gguf"));
-        self.config = folder.read_json("config.json", Config::parse);
-        self.tokenizer = folder.read_json("tokenizer.json", Tokenizer::parse);
+        self.config = folder.read_json("config.json", MAX_CONFIG_BYTES, Config::parse);
+        self.tokenizer = folder.read_json("tokenizer.json", MAX_TABLE_BYTES, Tokenizer::parse);
         if gguf_file.is_none() {
             self.weights.extend(read::safetensors(&mut folder, self.config.as_ref()));
             self.weights.extend(read::kt_folders(&folder, self.config.as_ref()));

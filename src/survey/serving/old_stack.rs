@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::source::{Package, between, captures, files, literals};
 use crate::survey::python::Python;
 
+/// An argument that only the fork of flashinfer takes.
+const FORK_ARGUMENT: &str = "bsz_tensor";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct OldStack {
@@ -20,6 +23,8 @@ pub struct OldStack {
     pub copies_per_node: bool,
     /// It was built with `USE_BALANCE_SERVE=1`.
     pub has_scheduler: bool,
+    /// It needs its own fork of flashinfer, and the stock package is installed.
+    pub wrong_flashinfer: bool,
     /// The sections of config.yaml that it cannot start without.
     pub config_sections: BTreeSet<String>,
 }
@@ -41,6 +46,11 @@ impl OldStack {
             copies_per_node: kernels
                 .is_some_and(|bytes| memmem::find(&bytes, b"numa_alloc_onnode").is_some()),
             has_scheduler: extension("sched_ext").is_some(),
+            wrong_flashinfer: package
+                .read("operators/flashinfer_wrapper.py")
+                .contains(FORK_ARGUMENT)
+                && Package::find(python, "flashinfer", "mla.py")
+                    .is_some_and(|flashinfer| !flashinfer.read("mla.py").contains(FORK_ARGUMENT)),
             config_sections: captures(
                 r#"(?m)^[^#\n]* cfg\["([a-z0-9_]+)"\]"#,
                 &package.read("server/config/config.py"),

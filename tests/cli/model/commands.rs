@@ -10,7 +10,7 @@ use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
     tests![
-        a_sound_command_is_clean_however_it_is_spelt,
+        a_sound_command_has_no_faults_however_it_is_spelt,
         a_script_reads_alike_however_it_was_saved,
         a_script_that_the_shell_would_cut_is_rejoined,
         what_a_script_computes_is_not_guessed,
@@ -32,21 +32,21 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-fn a_sound_command_is_clean_however_it_is_spelt() -> Done {
+fn a_sound_command_has_no_faults_however_it_is_spelt() -> Done {
     let site = Site::small("bf16")?;
-    site.launch(SOUND).exits(0).is_clean();
+    site.launch(SOUND).exits(0).has_no_faults();
     site.doctor(
         "-- CUDA_VISIBLE_DEVICES=0,1 numactl --interleave=all python3 -m sglang.launch_server \
          --model-path=model/ --kt-weight model --kt-meth=BF16 --kt-cpu 32 --kt-gpu-experts-ratio 0.5 --tp 2",
     )
     .exits(0)
-    .is_clean()
+    .has_no_faults()
     .says("sglang with BF16, 32 threads, 2 pools, 2 GPUs");
     site.kt("doctor", "--format json --")
         .arg(format!("{SERVER} \\\r\n {SOUND}"))
         .finish()
         .exits(0)
-        .is_clean();
+        .has_no_faults();
     Ok(())
 }
 
@@ -95,7 +95,7 @@ fn flags_may_come_from_a_config_file() -> Done {
     let site = Site::small("bf16")?;
     site.sandbox.write("server.yaml", "model-path: model\nkt-weight-path: model\nkt-method: FP8\nkt-cpuinfer: 8\nkt-num-gpu-experts: 0\n");
     site.launch("--config server.yaml").has_errors(["method.wrong-format"]);
-    site.launch("--config server.yaml --kt-method BF16").is_clean();
+    site.launch("--config server.yaml --kt-method BF16").has_no_faults();
     Ok(())
 }
 
@@ -160,14 +160,14 @@ fn each_flag_that_offload_needs_is_supplied() -> Done {
         let ran = site.launch(&SOUND.replace(left_out, "")).has_errors(["launch.missing-flag"]);
         assert!(site.corrected(&ran, "launch.missing-flag").ends_with(supplied), "{left_out}");
     }
-    site.launch("--model model").is_clean();
+    site.launch("--model model").has_no_faults();
     Ok(())
 }
 
 fn flags_must_suit_the_method() -> Done {
     let site = Site::small("bf16")?.with("gguf", &Checkpoint::small("Q4_K"));
     let prefill = "--kt-gpu-prefill-token-threshold 400 --kt-enable-dynamic-expert-update";
-    site.launch(&format!("{SOUND} {prefill}")).is_clean();
+    site.launch(&format!("{SOUND} {prefill}")).has_no_faults();
     let ran = site
         .launch(&format!("{SOUND} {prefill} --kt-method LLAMAFILE --kt-weight-path gguf"))
         .has_errors(["launch.unsupported-flag"]);
@@ -214,7 +214,7 @@ fn pools_follow_the_numa_nodes() -> Done {
         .has_warnings(["launch.numa-nodes"]);
     assert!(site.corrected(&ran, "launch.numa-nodes").ends_with("--kt-threadpool-count 2"));
     site.launch(&format!("{SOUND} --kt-threadpool-count 1 --kt-numa-nodes 1 --kt-cpuinfer 16"))
-        .is_clean();
+        .has_no_faults();
     site.launch(&format!("{SOUND} --kt-numa-nodes 0")).has_errors(["launch.numa-nodes"]);
 
     site.snapshot["cpu"]["present"]["nodes"][1]["id"] = json!(3);
@@ -225,11 +225,11 @@ fn pools_follow_the_numa_nodes() -> Done {
 
 fn tensor_parallelism_follows_gpus_heads_and_blocks() -> Done {
     let mut site = Site::small("bf16")?;
-    site.launch(&format!("{SOUND} --tp 4")).is_clean();
+    site.launch(&format!("{SOUND} --tp 4")).has_no_faults();
     site.launch(&format!("{SOUND} --tp 8"))
         .has_errors(["launch.tensor-parallel"])
         .says("needs 8 GPUs, and 4 are visible");
-    site.launch(&format!("{SOUND} --tp 8 --nnodes 2")).is_clean();
+    site.launch(&format!("{SOUND} --tp 8 --nnodes 2")).has_no_faults();
     let ran = site.doctor(&format!("--arch sm89 -- {SERVER} {SOUND} --tp 8")).exits(0);
     assert_eq!(ran.finding("launch.tensor-parallel")["severity"], "note");
 
@@ -253,14 +253,14 @@ fn gpu_features_are_checked() -> Done {
     let flags = format!("{SOUND} --kt-method FP8 --attention-backend fa3");
     site.launch(&flags).has_errors([]).has_warnings(["launch.gpu-feature"]);
     site.move_to(&on(89));
-    site.launch(&flags).is_clean();
+    site.launch(&flags).has_no_faults();
     site.move_to(&on(120));
     assert!(site.corrected(&site.launch(&flags), "launch.gpu-feature").ends_with("flashinfer"));
 
     let nvfp4 =
         Checkpoint::small("nvfp4").with("quantization_config", json!({"quant_method": "modelopt"}));
     let mut site = site.with("model", &nvfp4);
-    site.doctor("--model model").is_clean();
+    site.doctor("--model model").has_no_faults();
     site.move_to(&on(89));
     site.doctor("--model model").has_errors(["launch.gpu-feature"]).says("sm100");
     Ok(())
@@ -269,7 +269,7 @@ fn gpu_features_are_checked() -> Done {
 fn containers_need_shared_memory_and_numa_calls() -> Done {
     let mut site = Site::small("bf16")?;
     site.snapshot["host"] = json!({"container": true, "shm_bytes": 64 << 20, "iommu": true});
-    site.launch(SOUND).is_clean();
+    site.launch(SOUND).has_no_faults();
     site.launch(&format!("{SOUND} --tp 2"))
         .has_errors(["launch.small-shm"])
         .has_warnings(["launch.iommu"])
@@ -297,11 +297,13 @@ fn a_port_in_use_is_found() -> Done {
 fn an_api_key_is_neither_printed_nor_saved() -> Done {
     let site = Site::small("bf16")?;
     let ran = site.doctor(&format!(
-        "--save saved.json -- HF_TOKEN=s3cret {SERVER} {SOUND} --tp 3 --api-key s3cret"
+        "--save saved.json -- HF_TOKEN=s3cret MINE=private {SERVER} {SOUND} --tp 3 --api-key s3cret"
     ));
     let ran = ran.has_errors(["launch.tensor-parallel"]);
     let saved = std::fs::read_to_string(site.sandbox.path("saved.json")).unwrap();
-    assert!(!saved.contains("s3cret") && !ran.stdout.contains("s3cret"));
+    assert!(
+        !saved.contains("s3cret") && !saved.contains("private") && !ran.stdout.contains("s3cret")
+    );
     Ok(())
 }
 

@@ -84,7 +84,7 @@ fn real_downloads_are_read_from_the_cache() -> Done {
 
 fn each_damaged_file_is_named() -> Done {
     let site = Site::small("bf16")?;
-    site.doctor("--model model").exits(0).is_clean();
+    site.doctor("--model model").exits(0).has_no_faults();
 
     let shard =
         |number| site.sandbox.path(format!("model/model-0000{number}-of-00005.safetensors"));
@@ -115,7 +115,7 @@ fn the_index_decides_which_files_belong() -> Done {
     };
     site.sandbox.write("model/consolidated.safetensors", LFS_POINTER);
     index(&[]);
-    site.doctor("--model model").is_clean();
+    site.doctor("--model model").has_no_faults();
     index(&["mtp.safetensors"]);
     site.doctor("--model model")
         .has_errors(["model.damaged-file"])
@@ -141,7 +141,7 @@ fn dangling_links_of_the_cache_are_named() -> Done {
     let snapshot = format!("{cached}/snapshots/abc");
     let site = Site::new(&Machine::workstation())?.with(&snapshot, &Checkpoint::small("bf16"));
     site.sandbox.write(format!("{cached}/refs/main"), "abc");
-    site.doctor("--model org/moe").is_clean();
+    site.doctor("--model org/moe").has_no_faults();
 
     // sglang finds an id in the cache, and kt-kernel does not.
     let ran = site.launch(&SOUND.replace(" model", " org/moe")).has_errors(["method.weight-path"]);
@@ -162,7 +162,9 @@ fn dangling_links_of_the_cache_are_named() -> Done {
 fn a_split_gguf_needs_all_its_parts_and_its_folder() -> Done {
     let site = Site::small("bf16")?.with("gguf", &Checkpoint::small("Q4_K"));
     let first = "gguf/model-00001-of-00005.gguf";
-    site.doctor(&format!("--model {first}")).is_clean().says("4 layers x 8 experts (GGUF Q4_K)");
+    site.doctor(&format!("--model {first}"))
+        .has_no_faults()
+        .says("4 layers x 8 experts (GGUF Q4_K)");
 
     let ran = site.launch(&format!("{SOUND} --kt-method LLAMAFILE --kt-weight-path {first}"));
     assert!(site.corrected(&ran, "method.weight-path").ends_with("--kt-weight-path gguf"));

@@ -40,7 +40,7 @@ fn the_arithmetic_is_that_of_the_model() -> Done {
     let flags = format!(
         "{SOUND} --tp 2 --kt-num-gpu-experts 32 --max-total-tokens 1000 --mem-fraction-static 0.5"
     );
-    let fit = site.launch(&flags).is_clean().json()["fit"].take();
+    let fit = site.launch(&flags).has_no_faults().json()["fit"].take();
     assert_eq!((parts(&fit[0])[0], parts(&fit[1])[0]), (54 * GIB, 27 * GIB));
     let kv_cache = 1000 * 48 * 2 * (4 / 2) * 128 * 2;
     assert_eq!(parts(&fit[2]), [1_550_000_000, 54 * GIB / 4 / 2, kv_cache, GIB / 2]);
@@ -63,7 +63,7 @@ fn the_arithmetic_is_that_of_the_model() -> Done {
 fn ram_near_the_limit_is_a_warning_and_beyond_it_an_error() -> Done {
     let with_ram = |gib| Machine::new("avx512", 32, 1, gib).with_gpus(1, 89, 24);
     let mut site = qwen(&with_ram(64))?;
-    site.doctor("--model model").is_clean();
+    site.doctor("--model model").has_no_faults();
     site.move_to(&with_ram(52));
     site.doctor("--model model").exits(0).has_warnings(["fit.ram"]);
     site.move_to(&with_ram(512));
@@ -143,9 +143,10 @@ fn old_work_buffers_grow_with_the_chunk() -> Done {
     let mut site =
         Site::new(&Machine::new("amx", 32, 1, 768).with_gpus(1, 89, 48))?.with("model", &kimi);
     let flags = format!(
-        "{SOUND} --trust-remote-code --kt-method RAWINT4 --kt-threadpool-count 1 --chunked-prefill-size 32000"
+        "{SOUND} --trust-remote-code --kt-method RAWINT4 --kt-threadpool-count 1 \
+         --mem-fraction-static 0.9 --chunked-prefill-size 32000"
     );
-    site.launch(&flags).is_clean();
+    site.launch(&flags).has_no_faults();
     site.set_version("kt-kernel", "0.4.2");
     assert!(
         site.corrected(&site.launch(&flags), "fit.ram").ends_with("--chunked-prefill-size 4096")

@@ -168,7 +168,7 @@ pub trait Judged: Sized {
     fn has_warnings<const N: usize>(self, ids: [&str; N]) -> Self;
 
     #[track_caller]
-    fn is_clean(self) -> Self {
+    fn has_no_faults(self) -> Self {
         self.has_errors([]).has_warnings([])
     }
 }

@@ -20,6 +20,8 @@ pub fn tests() -> Vec<Test> {
         unmerged_converted_weights_are_read_from_their_names,
         weights_of_another_model_are_refused,
         a_dense_model_needs_no_kt_flags,
+        a_cpu_target_is_judged_in_place_of_this_cpu,
+        a_conversion_is_judged_before_it_runs,
     ]
 }
 
@@ -31,7 +33,7 @@ fn a_wrong_method_is_replaced_by_the_one_that_reads_the_experts() -> Done {
         .says("wrong numbers");
     assert!(site.corrected(&ran, "method.wrong-format").ends_with("--kt-method FP8_PERCHANNEL"));
     site.doctor("--model model --method FP8").exits(1).says("use --kt-method FP8_PERCHANNEL");
-    site.doctor("--model model --method FP8_PERCHANNEL").exits(0).is_clean();
+    site.doctor("--model model --method FP8_PERCHANNEL").exits(0).has_no_faults();
     site.launch(&SOUND.replace("--kt-method BF16", ""))
         .has_errors(["method.wrong-format"])
         .says("the default method, AMXINT4");
@@ -54,7 +56,7 @@ fn method_names_are_case_sensitive() -> Done {
 fn amx_methods_need_avx512_and_nothing_more() -> Done {
     let mut site = Site::small("bf16")?.with("int4", &Checkpoint::small("converted-int4"));
     let flags = format!("{SOUND} --kt-method AMXINT4 --kt-weight-path int4");
-    site.launch(&flags).is_clean();
+    site.launch(&flags).has_no_faults();
     site.doctor("--method MOE_INT8").has_errors(["method.unavailable"]).says("in no wheel");
 
     let ran = site.doctor(&format!("-- KT_KERNEL_CPU_VARIANT=avx2 sglang serve {flags}"));
@@ -76,7 +78,7 @@ fn a_forced_kernel_that_cannot_run_is_unset() -> Done {
         ["unset KT_GPTQ_INT4_BACKEND"]
     );
     site.move_to(&Machine::workstation().with_cpu("amx"));
-    site.doctor("--model model --method GPTQ_INT4").is_clean();
+    site.doctor("--model model --method GPTQ_INT4").has_no_faults();
     Ok(())
 }
 
@@ -91,7 +93,7 @@ fn formats_without_a_method_say_what_to_use() -> Done {
 
 fn gptq_is_held_to_its_config() -> Done {
     let mut site = Site::small("gptq")?;
-    site.doctor("--model model --method GPTQ_INT4").is_clean();
+    site.doctor("--model model --method GPTQ_INT4").has_no_faults();
     for (declared, said) in
         [(json!({"sym": false}), "asymmetric"), (json!({"desc_act": true}), "with desc_act")]
     {
@@ -145,7 +147,7 @@ fn llamafile_needs_multiples_of_256() -> Done {
 fn converted_weights_fix_the_pools_and_the_bits() -> Done {
     let site = Site::small("bf16")?.with("cpu", &Checkpoint::small("converted-int8"));
     let flags = format!("{SOUND} --kt-weight-path cpu --kt-method AMXINT8");
-    site.launch(&flags).is_clean();
+    site.launch(&flags).has_no_faults();
     site.launch(&format!("{flags} --kt-threadpool-count 4"))
         .has_errors(["method.shard-count"])
         .says("crashes");
@@ -189,5 +191,41 @@ fn a_dense_model_needs_no_kt_flags() -> Done {
     let site = Site::new(&Machine::workstation())?
         .with("model", &Checkpoint::small("bf16").with("num_experts", 0));
     site.launch("--model model --kt-cpuinfer 8").exits(0).has_warnings(["model.dense"]);
+    Ok(())
+}
+
+fn a_cpu_target_is_judged_in_place_of_this_cpu() -> Done {
+    let site = Site::small("fp8-per-channel")?;
+    site.doctor("--model model --method FP8_PERCHANNEL --arch avx512").has_no_faults();
+    site.doctor("--model model --method FP8_PERCHANNEL --arch avx2")
+        .has_errors(["method.unavailable"]);
+    Ok(())
+}
+
+/// Upstream's issues 1777 and 1818.
+fn a_conversion_is_judged_before_it_runs() -> Done {
+    let convert = |site: &Site, flags: &str| {
+        site.doctor(&format!(
+            "-- python scripts/convert_cpu_weights.py -i model -o out --input-type bf16 {flags}"
+        ))
+    };
+    let wide = Checkpoint::small("bf16").with("moe_intermediate_size", 2560);
+    let mut site = Site::new(&Machine::workstation())?.with("model", &wide);
+    convert(&site, "").exits(0).has_no_faults();
+    convert(&site, "--threadpool-count 8 --quant-method int8").has_no_faults();
+    let ran = convert(&site, "--threadpool-count 8").says("2560 / 8 = 320");
+    assert!(site.corrected(&ran, "launch.conversion").ends_with("--threadpool-count 5"));
+
+    site = site.with("model", &Checkpoint::small("fp8"));
+    assert!(site.corrected(&convert(&site, ""), "launch.conversion").ends_with("--input-type fp8"));
+    site.move_to(&Machine::workstation().with_cpu("avx2"));
+    convert(&site, "--input-type fp8").has_errors(["launch.conversion"]).says("AVX-512");
+
+    let minimax = Checkpoint::named("minimax-m2").with("num_hidden_layers", 1);
+    let site = Site::new(&Machine::workstation())?.with("model", &minimax);
+    convert(&site, "--quant-method int8")
+        .has_errors(["launch.conversion"])
+        .says("num_local_experts")
+        .says("--kt-method FP8");
     Ok(())
 }

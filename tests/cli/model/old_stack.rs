@@ -57,7 +57,7 @@ fn todays_package_has_no_local_chat() -> Done {
 
 fn weights_must_be_ones_that_its_loader_reads() -> Done {
     let mut site = old_site(&Machine::workstation(), "")?.with("gguf", &Checkpoint::small("Q4_K"));
-    site.doctor(&format!("-- {CHAT} --cpu_infer 33")).exits(0).is_clean();
+    site.doctor(&format!("-- {CHAT} --cpu_infer 33")).exits(0).has_no_faults();
     let latent = Checkpoint::small("Q4_K").with("kv_lora_rank", 512);
     for (weights, said) in [
         (Checkpoint::small("Q4_1"), "Q4_1 tensors"),
@@ -72,7 +72,7 @@ fn weights_must_be_ones_that_its_loader_reads() -> Done {
             .says(said);
     }
     site.snapshot["serving"]["present"]["old_stack"]["joins_kv_b"] = json!(true);
-    site.with("gguf", &latent).doctor(&format!("-- {CHAT}")).is_clean();
+    site.with("gguf", &latent).doctor(&format!("-- {CHAT}")).has_no_faults();
     Ok(())
 }
 
@@ -86,7 +86,7 @@ fn threads_and_ram_are_judged_too() -> Done {
     site.doctor(&format!("-- {SERVE}")).has_errors(["fit.ram"]);
 
     let mut site = old_site(&machine(2, 1024), "numa_alloc_onnode")?.with("gguf", &weights);
-    site.doctor(&format!("-- {CHAT}")).is_clean();
+    site.doctor(&format!("-- {CHAT}")).has_no_faults();
     for crowded in [machine(2, 512), machine(4, 1200)] {
         site.move_to(&crowded);
         site.doctor(&format!("-- {CHAT}")).has_errors(["fit.ram"]).says("without USE_NUMA=1");
@@ -102,6 +102,14 @@ fn its_build_and_settings_are_read() -> Done {
     install(&sandbox, &[])?;
     doctor().has_errors(["launch.old-stack-setup"]).says("USE_BALANCE_SERVE=1");
     install(&sandbox, &[("sched_ext", "")])?;
+    doctor().has_errors([]);
+
+    let package =
+        |name: &str, text: &str| sandbox.write(format!("env/{SITE_PACKAGES}/{name}"), text);
+    package("ktransformers/operators/flashinfer_wrapper.py", "Wrapper(bsz_tensor=sizes)");
+    package("flashinfer/mla.py", "def __init__(self): ...");
+    doctor().has_errors(["launch.old-stack-setup"]).says("custom_flashinfer");
+    package("flashinfer/mla.py", "def __init__(self, bsz_tensor): ...");
     doctor().has_errors([]);
 
     let settings = "home/.ktransformers/config.yaml";

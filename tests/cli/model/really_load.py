@@ -94,46 +94,43 @@ def matrix(form, n, k):
     codes = torch.randint(0, 16, (n, k), dtype=torch.uint8)
     exponents = torch.randint(120, 123, (n, k // 32), dtype=torch.uint8)
     powers = spread(2.0 ** (exponents.float() - 127), 1, 32)
-    match form.split("-"):
-        case ["bf16" | "f16" | "converted", *_]:
-            weight = (normal * 0.05).to(
-                torch.float16 if form == "f16" else torch.bfloat16
-            )
-            return {"weight": weight}, weight.float()
-        case ["fp8", "channel"]:
-            scales = torch.rand(n, 1) * 0.1 + 0.01
-            return {"weight": fp8, "weight_scale": scales}, fp8.float() * scales
-        case ["fp8", block]:
-            side = int(block)
-            scales = torch.rand(-(-n // side), -(-k // side)) * 0.1 + 0.01
-            values = fp8.float() * spread(scales, side, side)[:n, :k]
-            return {"weight": fp8, "weight_scale_inv": scales}, values
-        case ["mxfp8"]:
-            return {"weight": fp8, "weight_scale_inv": exponents}, fp8.float() * powers
-        case ["mxfp4"]:
-            return {"weight": nibbles(codes), "scale": exponents}, FP4_VALUES[
-                codes.long()
-            ] * powers
-        case ["nvfp4"]:
-            scales, factor = (
-                (torch.rand(n, k // 16) + 0.5).to(fp8.dtype),
-                torch.tensor(0.02),
-            )
-            tensors = {
-                "weight": nibbles(codes),
-                "weight_scale": scales,
-                "weight_scale_2": factor,
-            }
-            return tensors, FP4_VALUES[codes.long()] * spread(scales, 1, 16) * factor
-        case ["int4"]:
-            scales = (torch.rand(n, k // 32) * 0.01 + 0.005).bfloat16()
-            tensors = {
-                "weight_packed": nibbles(codes).view(torch.int32),
-                "weight_scale": scales,
-            }
-            return tensors, (codes.float() - 8) * spread(scales, 1, 32)
-        case ["gptq", kind]:
-            return gptq_matrix(kind, codes)
+    family, _, kind = form.partition("-")
+    if family in ("bf16", "f16", "converted"):
+        weight = (normal * 0.05).to(torch.float16 if form == "f16" else torch.bfloat16)
+        return {"weight": weight}, weight.float()
+    if form == "fp8-channel":
+        scales = torch.rand(n, 1) * 0.1 + 0.01
+        return {"weight": fp8, "weight_scale": scales}, fp8.float() * scales
+    if family == "fp8":
+        side = int(kind)
+        scales = torch.rand(-(-n // side), -(-k // side)) * 0.1 + 0.01
+        values = fp8.float() * spread(scales, side, side)[:n, :k]
+        return {"weight": fp8, "weight_scale_inv": scales}, values
+    if form == "mxfp8":
+        return {"weight": fp8, "weight_scale_inv": exponents}, fp8.float() * powers
+    if form == "mxfp4":
+        return {"weight": nibbles(codes), "scale": exponents}, FP4_VALUES[
+            codes.long()
+        ] * powers
+    if form == "nvfp4":
+        scales, factor = (
+            (torch.rand(n, k // 16) + 0.5).to(fp8.dtype),
+            torch.tensor(0.02),
+        )
+        tensors = {
+            "weight": nibbles(codes),
+            "weight_scale": scales,
+            "weight_scale_2": factor,
+        }
+        return tensors, FP4_VALUES[codes.long()] * spread(scales, 1, 16) * factor
+    if form == "int4":
+        scales = (torch.rand(n, k // 32) * 0.01 + 0.005).bfloat16()
+        tensors = {
+            "weight_packed": nibbles(codes).view(torch.int32),
+            "weight_scale": scales,
+        }
+        return tensors, (codes.float() - 8) * spread(scales, 1, 32)
+    return gptq_matrix(kind, codes)
 
 
 def gptq_matrix(kind, codes):

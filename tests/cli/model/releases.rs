@@ -60,7 +60,7 @@ fn deepseek_v4_needs_its_variables() -> Done {
     assert!(
         corrected.starts_with("env SGLANG_DSV4_2604_SUBMODE=2604B SGLANG_DSV4_MODE=2604 python")
     );
-    site.doctor(&format!("-- {corrected}")).is_clean();
+    site.doctor(&format!("-- {corrected}")).has_no_faults();
 
     // The same variables, left in the shell, break the next model.
     let site = site.with("model", &Checkpoint::small("bf16"));
@@ -73,7 +73,7 @@ fn deepseek_v4_needs_its_variables() -> Done {
 fn shared_expert_fusion_is_turned_off_where_sglang_does_not() -> Done {
     let mut site = Site::new(&Machine::workstation())?
         .with("model", &Checkpoint::small("bf16").with("n_shared_experts", 1));
-    site.launch(SOUND).is_clean();
+    site.launch(SOUND).has_no_faults();
     site.snapshot["serving"]["present"]["sglang"]["turns_fusion_off"] = json!(false);
     assert!(
         site.corrected(&site.launch(SOUND), "launch.shared-expert-fusion")
@@ -94,11 +94,11 @@ fn multimodal_models_need_a_newer_cudnn() -> Done {
             .concat()
             .contains("nvidia-cudnn-cu12==9.16")
     );
-    site.doctor("--model kimi").is_clean();
+    site.doctor("--model kimi").has_no_faults();
     site.doctor(&format!("-- SGLANG_DISABLE_CUDNN_CHECK=1 sglang serve {SOUND} --kt-method FP8"))
-        .is_clean();
+        .has_no_faults();
     site.set_version("nvidia-cudnn-cu12", "9.16.0.29");
-    site.doctor("--model model").is_clean();
+    site.doctor("--model model").has_no_faults();
     Ok(())
 }
 

@@ -39,7 +39,7 @@ fn a_gguf_folder_given_as_the_model() -> Done {
     let site = site.with("original", &original);
     site.doctor(&format!("-- {}", corrected.replace("/path/to/original-model", "original")))
         .exits(0)
-        .is_clean();
+        .has_no_faults();
     Ok(())
 }
 
@@ -128,6 +128,6 @@ fn gibberish_from_two_shards_on_one_pool() -> Done {
             && !corrected.contains("--ep"),
         "{corrected}"
     );
-    site.doctor(&format!("-- {corrected}")).exits(0).is_clean();
+    site.doctor(&format!("-- {corrected}")).exits(0).has_no_faults();
     Ok(())
 }

@@ -29,10 +29,10 @@ fn command(ran: &Ran) -> String {
 fn each_setting_comes_with_its_reason() -> Done {
     let site = Site::new(&Machine::new("avx2", 64, 4, 512).with_gpus(4, 89, 12))?
         .with("model", &Checkpoint::named("qwen3-30b").as_format("fp8"));
-    let ran = suggest(&site, "--model model").exits(0).is_clean();
+    let ran = suggest(&site, "--model model").exits(0).has_no_faults();
     // 768 wide makes whole FP8 blocks on 3 pools and not on 4, and on 2 GPUs and not on 4.
     let expected = "--model-path model --kt-weight-path model --kt-method FP8 --kt-threadpool-count 3 \
-        --kt-cpuinfer 48 --tensor-parallel-size 2 --kt-num-gpu-experts 54";
+        --kt-cpuinfer 48 --tensor-parallel-size 2 --kt-num-gpu-experts 43";
     assert_eq!(command(&ran), format!("{SERVER} {expected}"));
     assert_eq!(ran.json()["suggestion"]["choices"].as_array().unwrap().len(), 5);
     ran.says("the counts that experts 768 wide allow: 1, 2, 3, 6");
@@ -53,7 +53,7 @@ fn converted_weights_decide_the_pools() -> Done {
 }
 
 fn mixed_gpus_give_way_to_the_best_of_them() -> Done {
-    let machine = Machine::new("avx512", 32, 1, 512).with_gpus(1, 86, 8).with_gpus(2, 120, 32);
+    let machine = Machine::new("avx512", 32, 1, 512).with_gpus(1, 120, 16).with_gpus(2, 86, 24);
     let site = Site::new(&machine)?.with("model", &Checkpoint::small("bf16"));
     assert!(
         command(&suggest(&site, "--model model"))
@@ -104,7 +104,7 @@ fn the_printed_line_is_read_back_by_the_doctor() -> Done {
         .kt("doctor --format json --arch sm120 --launch-file serve.sh")
         .finish()
         .exits(0)
-        .is_clean()
+        .has_no_faults()
         .says("sglang with NVFP4");
     Ok(())
 }

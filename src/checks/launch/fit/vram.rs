@@ -94,9 +94,14 @@ impl<'a> Vram<'a> {
             parts: self.parts(gpu_experts),
             capacity: (gpu.memory as f64 * fraction) as u64,
             capacity_reason: format!(
-                "a static share of {fraction:.2} of the {}'s {}",
-                gpu.name,
-                bytes(gpu.memory)
+                "{} of {fraction:.2} x {} ({})",
+                if self.plan.has(flags::MEM_FRACTION) {
+                    "the static share"
+                } else {
+                    "sglang's default static share"
+                },
+                bytes(gpu.memory),
+                gpu.name
             ),
             tolerance: TOLERANCE,
         })
