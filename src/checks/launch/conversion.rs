@@ -58,8 +58,9 @@ fn conversion(plan: &Plan) -> Ruling {
 fn wrong_input_type(plan: &Plan, experts: &Experts) -> Option<Fault> {
     let format = experts.formats.first()?;
     let (real, harmless) = match format {
+        // What is given as fp16 is cast to BF16, which does BF16 no harm.
         Format::Float(Dtype::BF16) => ("bf16", "fp16"),
-        Format::Float(Dtype::F16) => ("fp16", "bf16"),
+        Format::Float(Dtype::F16) => ("fp16", "fp16"),
         Format::Fp8Blocks { .. } => ("fp8", "fp8"),
         _ => return None,
     };

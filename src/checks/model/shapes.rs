@@ -154,6 +154,13 @@ fn shape_mismatch(plan: &Plan) -> Ruling {
         differences.push(format!("no experts for layer {}", list_some(lacking, 5)));
     }
 
+    if is_whole && !experts.ragged_layers.is_empty() {
+        differences.push(format!(
+            "experts with a matrix missing in layer {}",
+            list_some(&experts.ragged_layers, 5)
+        ));
+    }
+
     let Some((first, others)) = differences.split_first() else {
         return sound("the weights have the config's shapes");
     };

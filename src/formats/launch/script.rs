@@ -23,7 +23,7 @@ pub fn parse_script(
     folder: &Path,
     inherited: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Command> {
-    let text = text.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut shell = Shell::new(&text, inherited);
     let mut setup = Setup::default();
     let mut words = loop {
@@ -157,6 +157,7 @@ mod tests {
         let expected = "python|-m|sglang.launch_server|--model|/my models/模型|--tp|2";
         assert_eq!(line(clean), expected);
         assert_eq!(line(&clean.replace('\n', "\r\n")), expected);
+        assert_eq!(line(&clean.replace('\n', "\r")), expected);
         assert_eq!(line(clean.trim_end()), expected);
     }
 

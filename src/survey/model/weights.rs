@@ -45,6 +45,8 @@ pub struct Experts {
     /// Distinct formats, in the order of the layers. Empty if none was recognised.
     pub formats: Vec<Format>,
     pub layers: Vec<u32>,
+    /// The layers in which some expert lacks one of its three matrices.
+    pub ragged_layers: Vec<u32>,
     /// In the layer that has fewest.
     pub count: u32,
     /// This and `width` are 0 if no format was recognised.
@@ -67,6 +69,8 @@ impl Experts {
 struct Layer {
     naming: Naming,
     experts: u32,
+    /// The weight tensors that belong to one expert each.
+    matrices: u64,
     sample: Sample,
 }
 
@@ -101,7 +105,8 @@ impl<'a> Tally<'a> {
         let only_drafts = in_layer.as_ref().is_some_and(|name| {
             name.layer >= layers.min(MAX_LAYERS) || name.prefix.contains("mtp")
         });
-        if only_drafts {
+        let only_trains = tensor.name.contains("_bwd_exps.");
+        if only_drafts || only_trains {
             return;
         }
         if let Some(in_layer) = &in_layer
@@ -130,6 +135,12 @@ impl<'a> Tally<'a> {
         let mut experts = Experts {
             naming: self.layers.values().next()?.naming.clone(),
             layers: self.layers.keys().copied().collect(),
+            ragged_layers: self
+                .layers
+                .iter()
+                .filter(|(_, layer)| layer.is_ragged())
+                .map(|(&number, _)| number)
+                .collect(),
             count: self.layers.values().map(|layer| layer.experts).min()?,
             bytes: self.expert_bytes,
             ..Experts::default()
@@ -152,6 +163,11 @@ impl<'a> Tally<'a> {
 }
 
 impl Layer {
+    fn is_ragged(&self) -> bool {
+        let whole = (u64::from(self.experts) * u64::from(self.sample.shards)).saturating_mul(3);
+        (1..whole).contains(&self.matrices)
+    }
+
     fn add(&mut self, prefix: &str, name: &ExpertName, tensor: &Stored) {
         let count = match name.expert {
             Some(expert) => expert.saturating_add(1),
@@ -162,9 +178,10 @@ impl Layer {
         self.sample.shards = self.sample.shards.max(name.shard.saturating_add(1));
 
         let is_sampled = name.expert.unwrap_or(0) == 0 && name.shard == 0;
-        let is_best_example = is_sampled
-            && name.projection == Projection::Gate
+        let is_matrix = name.projection != Projection::Other
             && matches!(name.part, "" | "weight" | "qweight" | "weight_packed");
+        self.matrices += u64::from(is_matrix && name.expert.is_some());
+        let is_best_example = is_sampled && is_matrix && name.projection == Projection::Gate;
         if is_best_example || self.naming.example.is_empty() {
             self.naming = Naming {
                 style: name.style,

@@ -297,12 +297,12 @@ fn a_port_in_use_is_found() -> Done {
 fn an_api_key_is_neither_printed_nor_saved() -> Done {
     let site = Site::small("bf16")?;
     let ran = site.doctor(&format!(
-        "--save saved.json -- HF_TOKEN=s3cret MINE=private {SERVER} {SOUND} --tp 3 --api-key s3cret"
+        "--save saved.json -- HF_TOKEN=s3cret MINE=n0tlisted {SERVER} {SOUND} --tp 3 --api-key s3cret"
     ));
     let ran = ran.has_errors(["launch.tensor-parallel"]);
     let saved = std::fs::read_to_string(site.sandbox.path("saved.json")).unwrap();
     assert!(
-        !saved.contains("s3cret") && !saved.contains("private") && !ran.stdout.contains("s3cret")
+        !saved.contains("s3cret") && !saved.contains("n0tlisted") && !ran.stdout.contains("s3cret")
     );
     Ok(())
 }

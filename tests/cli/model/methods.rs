@@ -169,6 +169,14 @@ fn unmerged_converted_weights_are_read_from_their_names() -> Done {
     let ran = site.doctor("--model model --method AMXINT4").says("converted INT4 in 3 shards");
     assert_eq!(ran.finding("method.shard-count")["severity"], "warning");
     assert_eq!(ran.json()["model"]["experts"]["width"], 768);
+
+    site.sandbox.write("model/config.json", "{}");
+    site.doctor("--model model --method AMXINT4").has_errors([]);
+    std::fs::remove_file(site.sandbox.path("model/_layer_0/_numa_1/INT4_up_0_65536Byte_quant_.kt"))
+        .unwrap();
+    site.doctor("--model model --method AMXINT4")
+        .has_errors(["method.shape-mismatch"])
+        .says("matrix missing in layer 0");
     Ok(())
 }
 
