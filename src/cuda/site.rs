@@ -94,7 +94,8 @@ pub fn sites(
 
 fn findings_of(lookup: &Lookup, sm: Sm, asked: bool) -> Vec<Finding> {
     let mut findings = lookup.findings.clone();
-    let (None, Some(cause)) = (&lookup.artifact, lookup.findings.first()) else {
+    let root = lookup.findings.iter().find(|finding| finding.causes.is_empty());
+    let (None, Some(cause)) = (&lookup.artifact, root.or(lookup.findings.first())) else {
         return findings;
     };
     let message = format!("no kernels ran on {sm}");
