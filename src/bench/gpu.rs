@@ -11,9 +11,6 @@ use crate::cuda::bench::{self, Row};
 use crate::report::{Block, Report};
 use crate::request::Requirement;
 
-/// The GPU kernels take no larger one.
-const LARGEST_HEAD: usize = 128;
-
 /// Shows the times, and returns them as entries of `measurements`.
 pub fn measure(task: &Task, workload: &Workload, report: &mut Report) -> Result<Vec<Value>> {
     let asked = task.names(Backend::Cuda) || task.request.intent.requires(Requirement::Gpu);
@@ -21,7 +18,6 @@ pub fn measure(task: &Task, workload: &Workload, report: &mut Report) -> Result<
         return Ok(Vec::new());
     }
     let Heads { heads, kv_heads, head_size } = workload.attention;
-    let head_size = head_size.min(LARGEST_HEAD);
     let sizes = bench::Workload {
         experts: workload.shape,
         expert_tokens: workload.lengths.prefill_tokens,
@@ -32,7 +28,7 @@ pub fn measure(task: &Task, workload: &Workload, report: &mut Report) -> Result<
     let rows = bench::measure(&sizes, task.request, task.snapshot, asked, report)?;
     if !rows.is_empty() {
         report.show(Block::Table {
-            title: format!("kt's GPU kernels, with attention heads of size {head_size}"),
+            title: "kt's GPU kernels".into(),
             header: ["device", "kernel", "format", "phase", "tokens", "ms"]
                 .map(String::from)
                 .into(),
