@@ -2,6 +2,7 @@
 
 use super::pattern::Values;
 use crate::arch::GpuTarget;
+use crate::checks::native::torch_releases_with;
 use crate::formats::elf::symbol::{self, StringAbi};
 use crate::formats::gguf::GgmlType;
 use crate::words;
@@ -54,10 +55,12 @@ fn package_of(path: &str) -> Option<String> {
 }
 
 fn torch_hint(name: &str) -> Option<String> {
-    let old = symbol::string_abi(name) == Some(StringAbi::Old);
-    old.then(|| {
-        ": it uses the pre-C++11 string ABI, which torch left with 2.6.0+cu126 and 2.7".into()
-    })
+    if symbol::string_abi(name) == Some(StringAbi::Old) {
+        return Some(
+            ": it uses the pre-C++11 string ABI, which torch left with 2.6.0+cu126 and 2.7".into(),
+        );
+    }
+    torch_releases_with(name).map(|releases| format!(": it needs torch{releases}"))
 }
 
 /// The first toolkit that compiles for `compute_90a` or `sm_120`.

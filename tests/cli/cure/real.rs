@@ -9,33 +9,58 @@ use serde_json::Value;
 use super::path_with_uv;
 use crate::support::*;
 
-/// An environment, further flags for the doctor, and Python that fails in it until it is mended.
-const BROKEN: &[(&str, &str, &str)] = &[
-    ("readme-install", "", "import sgl_kernel"),
-    ("sglkernel-abi", "", "import sgl_kernel"),
-    ("sglang062-tf5", "", "import sglang.srt.configs.deepseek_v4"),
-    (
+struct Broken {
+    env: &'static str,
+    finding: &'static str,
+    flags: &'static str,
+    /// Python that must work once it is mended.
+    proof: &'static str,
+}
+
+const fn broken(env: &'static str, finding: &'static str, proof: &'static str) -> Broken {
+    Broken { env, finding, flags: "", proof }
+}
+
+const BROKEN: &[Broken] = &[
+    broken("readme-install", "integrity.payload-incomplete", "import sgl_kernel"),
+    broken("sglkernel-abi", "abi.undefined-symbol", "import sgl_kernel"),
+    broken("sglang062-tf5", "import.dataclass-clash", "import sglang.srt.configs.deepseek_v4"),
+    broken("missing-subpackage", "integrity.missing-files", "from kt_kernel import KTMoEWrapper"),
+    broken(
         "sglang-over-kt",
-        "",
+        "integrity.overwritten",
         "from sglang.srt.server_args import ServerArgs as a; a.kt_gpu_prefill_token_threshold",
     ),
-    ("missing-subpackage", "", "from kt_kernel import KTMoEWrapper"),
-    (
-        "old-tokenizers",
-        "--model old-tokenizers/model-new",
-        "import tokenizers as t, transformers; t.Tokenizer.from_file('old-tokenizers/model-new/tokenizer.json')",
+    // Its imports never failed; the fork's loader must be back in place.
+    broken(
+        "sglkernel-over-kt",
+        "integrity.overwritten",
+        "import importlib.metadata as m; \
+         assert 'payload' in m.distribution('kt-kernel').locate_file('sgl_kernel/load_utils.py').read_text()",
     ),
+    Broken {
+        env: "old-tokenizers",
+        finding: "model.tokenizer-too-new",
+        flags: "--model old-tokenizers/model-new",
+        proof: "import transformers as t; t.AutoTokenizer.from_pretrained('old-tokenizers/model-new')",
+    },
 ];
 
 pub fn tests() -> Vec<Test> {
-    let broken = BROKEN.iter().map(|&(name, flags, proof)| {
-        test(&format!("{}::{name}", module_path!()), move || is_mended(name, flags, proof))
-    });
-    broken.chain(tests![a_healthy_environment_is_left_alone]).collect()
+    let broken = BROKEN
+        .iter()
+        .map(|case| test(&format!("{}::{}", module_path!(), case.env), || is_mended(case)));
+    let others = tests![
+        a_wheel_for_later_cpus_is_replaced,
+        a_system_library_is_only_printed,
+        a_healthy_environment_is_left_alone,
+    ];
+    broken.chain(others).collect()
 }
 
-fn doctor(sandbox: &Sandbox, env: &Path, words: &str) -> Command {
-    let mut command = sandbox.kt(&format!("doctor --format json {words}"));
+/// `command` runs `kt`.
+fn doctor(mut command: Command, env: &Path, words: &str) -> Command {
+    command.args(["doctor", "--format", "json"]).args(words.split_whitespace());
     // What uv needs to reach this machine's index.
     let passed = |name: &str| {
         ["UV_", "SSL_"].iter().any(|start| name.starts_with(start))
@@ -62,18 +87,63 @@ fn faults(report: &Value) -> BTreeSet<[String; 3]> {
         .collect()
 }
 
-fn is_mended(name: &str, flags: &str, proof: &str) -> Done {
-    let sandbox = Sandbox::new();
-    let env = sandbox.copy_of_env(name)?;
-    let before = faults(&doctor(&sandbox, &env, flags).finish().exits(1).json());
-    let ran = doctor(&sandbox, &env, &format!("--fix --yes {flags}")).finish().exits(0);
-    assert_eq!(ran.json()["fix"]["state"], "applied", "{ran}");
+/// Asserts that `--fix` takes this finding away and brings no new one.
+fn mend(kt: impl Fn() -> Command, env: &Path, flags: &str, finding: &str) {
+    let before = faults(&doctor(kt(), env, flags).finish().json());
+    assert!(before.iter().any(|[_, id, _]| id == finding), "{before:?}");
+    let ran = doctor(kt(), env, &format!("--fix --yes {flags}")).finish();
+    assert_eq!(ran.json()["fix"]["state"], "applied", "{:#}\n{}", ran.json()["fix"], ran.stderr);
     let after = faults(&ran.json());
-    assert!(after.is_subset(&before), "new: {:?}", after.difference(&before));
+    assert!(
+        after.is_subset(&before) && after.iter().all(|[_, id, _]| id != finding),
+        "{after:?}\n{}",
+        ran.stderr
+    );
+}
 
+fn is_mended(case: &Broken) -> Done {
+    let sandbox = Sandbox::new();
+    let env = sandbox.copy_of_env(case.env)?;
+    mend(|| sandbox.command(KT), &env, case.flags, case.finding);
     let mut python = sandbox.command(env.join("bin/python"));
-    python.args(["-B", "-c", proof]).env("LD_LIBRARY_PATH", driver_stub(&sandbox)?);
+    python.args(["-B", "-c", case.proof]).env("LD_LIBRARY_PATH", driver_stub(&sandbox)?);
     python.finish().exits(0);
+    Ok(())
+}
+
+/// The doctor and the environment's Python both run as on a CPU without AVX-512.
+fn a_wheel_for_later_cpus_is_replaced() -> Done {
+    const LOAD: &str = "import glob, importlib.util as u; \
+        [path] = glob.glob('ktkernel-sigill/lib/*/site-packages/kt_kernel/_kt_kernel_ext_avx2.*'); \
+        u.module_from_spec(u.spec_from_file_location('kt_kernel_ext', path))";
+    let (sandbox, qemu) = (Sandbox::new(), program("qemu-x86_64")?);
+    let env = sandbox.copy_of_env("ktkernel-sigill")?;
+    let real = env.join("bin/python").canonicalize().unwrap();
+    let emulated =
+        format!(r#"exec '{}' -cpu Haswell -0 "$0" '{}' "$@""#, qemu.display(), real.display());
+    let python = sandbox.script("ktkernel-sigill/bin/python", &emulated);
+    let kt = || {
+        let mut command = sandbox.command(&qemu);
+        command.args(["-cpu", "Haswell", KT]);
+        command
+    };
+    mend(kt, &env, "", "abi.illegal-instruction");
+    sandbox.command(python).args(["-B", "-c", LOAD]).finish().exits(0);
+    Ok(())
+}
+
+fn a_system_library_is_only_printed() -> Done {
+    let sandbox = Sandbox::new();
+    let env = sandbox.copy_of_env("ktkernel-no-hwloc")?;
+    let report = doctor(sandbox.command(KT), &env, "--fix --yes").finish().json();
+    let missing = faults(&report).iter().any(|[_, id, _]| id == "abi.missing-library");
+    assert_eq!(
+        report["fix"]["by_hand"].to_string().contains("hwloc"),
+        missing,
+        "{:#}",
+        report["fix"]
+    );
+    assert_eq!(report["fix"]["ran"], serde_json::json!([]));
     Ok(())
 }
 
@@ -103,7 +173,8 @@ fn driver_stub(sandbox: &Sandbox) -> Result<PathBuf, Skip> {
 fn a_healthy_environment_is_left_alone() -> Done {
     let sandbox = Sandbox::new();
     let env = sandbox.copy_of_env("healthy")?;
-    let fix = doctor(&sandbox, &env, "--fix --yes").finish().exits(0).json()["fix"].take();
+    let fix =
+        doctor(sandbox.command(KT), &env, "--fix --yes").finish().exits(0).json()["fix"].take();
     assert_eq!(fix["state"], "nothing-to-do");
     assert!(fix["ran"] == serde_json::json!([]) && fix["saved"].is_null());
     Ok(())
