@@ -88,10 +88,17 @@ fn parse_hole(hole: &str) -> Piece {
 impl Pattern {
     /// Every match holds one of these, once it is put in lower case and its spaces are removed.
     pub fn triggers(&self) -> Vec<Vec<u8>> {
-        let candidates = self.pieces.iter().filter_map(|piece| match piece {
+        let text_at = |index: Option<usize>| match index.and_then(|index| self.pieces.get(index)) {
+            Some(Piece::Text(text)) => text.as_str(),
+            _ => "",
+        };
+        let candidates = self.pieces.iter().enumerate().filter_map(|(index, piece)| match piece {
             Piece::Text(text) => Some(vec![longest_literal(text, "'^$")]),
             Piece::Hole { shape: Shape::OneOf(choices), .. } => {
-                Some(choices.iter().map(|choice| longest_literal(choice, "'^$*#?")).collect())
+                let (before, after) = (text_at(index.checked_sub(1)), text_at(Some(index + 1)));
+                let in_place =
+                    |choice| longest_literal(&format!("{before}{choice}{after}"), "'^$*#?");
+                Some(choices.iter().map(in_place).collect())
             }
             _ => None,
         });
@@ -253,5 +260,6 @@ mod tests {
         let triggers = |source: &str| Pattern::try_from(source.to_string()).unwrap().triggers();
         assert_eq!(triggers("{a}: No Such 'x'"), [b":nosuch"]);
         assert_eq!(triggers("{:libcuda*|libnuma#} at"), [b"libcuda", b"libnuma"]);
+        assert_eq!(triggers("{:*Error}: {...}"), [b"error:"]);
     }
 }

@@ -14,8 +14,10 @@ use super::tables::{MARKS, SIGNATURES, Stage};
 use super::window::Window;
 
 const CHUNK: usize = 256 << 10;
-/// How far a match may reach from the line of its trigger.
-const REACH: usize = 400;
+/// A match is sought in the line of its trigger, and in the lines that are this near to it.
+const REACH: usize = 120;
+/// How far back in its line a match can be called a warning.
+const HEAD: usize = 400;
 /// The end of a window waits for the next chunk, and as much again is kept before it.
 const OVERLAP: usize = 6 << 10;
 /// How much of a long line is quoted on each side of a match.
@@ -144,7 +146,7 @@ impl Scanner {
 
 /// Whether the text at `offset` is an error that happened, one that was survived, or only source code.
 fn voice(window: &Window, offset: usize) -> Voice {
-    let before = &window.text[offset.saturating_sub(REACH)..offset];
+    let before = &window.text[offset.saturating_sub(HEAD)..offset];
     let head = memchr::memrchr(b'\n', before).map_or(before, |end| &before[end + 1..]);
     let position =
         |word: &[u8]| head.windows(word.len()).position(|part| part.eq_ignore_ascii_case(word));

@@ -13,7 +13,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 
 CAUSE = b"\nImportError: libnuma.so.1: cannot open shared object file\n"
@@ -54,12 +53,12 @@ def one_line(rng: random.Random) -> str:
 
 
 def timed(argv: list[str]) -> tuple[float, float, bytes]:
-    """Seconds, peak memory in MB, and standard output."""
+    """Processor seconds, which other load disturbs least, peak memory in MB, and output."""
     with tempfile.NamedTemporaryFile("r") as peak:
-        start = time.perf_counter()
-        command = ["/usr/bin/time", "-q", "-f", "%M", "-o", peak.name, *argv]
+        command = ["/usr/bin/time", "-q", "-f", "%U %S %M", "-o", peak.name, *argv]
         output = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
-        return time.perf_counter() - start, int(peak.read()) / 1000, output
+        user, system, kilobytes = map(float, peak.read().split())
+    return max(user + system, 0.01), kilobytes / 1000, output
 
 
 def measure(kt: str, line: Callable[[random.Random], str], megabytes: int) -> str:
