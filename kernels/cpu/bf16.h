@@ -66,7 +66,8 @@ INLINE void bf16_tile(Product product, const int rows, const Encoding encoding) 
     } while (weights < end);
 
     UNROLL for (int row = 0; row < rows; row++) {
-        if (chains == 1) emit_row(&product, sums[row][0], sums[row][1]);
+        if (chains == 1)
+            emit_row(&product, sums[row][0], sums[row][1]);
         else
             emit_row(&product, sums[row][0] + sums[rows + row][0],
                      sums[row][1] + sums[rows + row][1]);

@@ -170,8 +170,9 @@ static void down_task(const void *job, size_t task, uint8_t *scratch) {
             for (size_t row = 0; row < x.count; row++) {
                 Route route = batch->routes[row];
                 float *sum = sums[strip * call->tokens + route.token];
-                UNROLL for (int i = 0; i < GROUP; i += LANES) store(
-                    sum + i, multiply_add(load(out[row] + i), splat(route.weight), load(sum + i)));
+                Floats weight = splat(route.weight);
+                UNROLL for (int i = 0; i < GROUP; i += LANES)
+                    store(sum + i, multiply_add(load(out[row] + i), weight, load(sum + i)));
             }
         }
     }

@@ -41,6 +41,11 @@ static bool region_reserve(Region *region, size_t count, size_t item_size) {
     return true;
 }
 
+static int allowed_cpus(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
 typedef struct {
     int id;
     cpu_set_t cpus; /* those that this process may use */

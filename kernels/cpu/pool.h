@@ -26,7 +26,7 @@ typedef struct {
 } Queue;
 
 struct kt_pool {
-    size_t threads, node_count;
+    size_t threads, node_count, spins;
     uint32_t extensions;
     Worker *workers; /* the first stands for the caller */
     Node nodes[MAX_NODES];
@@ -44,8 +44,9 @@ struct kt_pool {
     pthread_cond_t wake;
 };
 
-/* About 100 microseconds: longer than the gap between a layer's jobs. */
-enum { SPINS = 4000 };
+/* A few milliseconds outlast the gap between layers: a thread that slept through it may be
+ * woken on the caller's own CPU. Threads that must share CPUs give way almost at once. */
+enum { LONG_SPINS = 150000, SHORT_SPINS = 1000 };
 
 INLINE void relax(void) {
 #ifdef __x86_64__
@@ -64,7 +65,7 @@ static void drain_queues(kt_pool *pool, const Worker *worker) {
 }
 
 static void await_job(kt_pool *pool, unsigned seen) {
-    for (int spin = 0; spin < SPINS; spin++) {
+    for (size_t spin = 0; spin < pool->spins; spin++) {
         if (pool->jobs_posted != seen) return;
         relax();
     }
@@ -121,7 +122,7 @@ static void pool_run(kt_pool *pool, size_t tasks, Task *task, const void *job) {
     drain_queues(pool, &pool->workers[0]);
     pool->open = false;
     for (size_t spin = 0; pool->working > 0; spin++) {
-        if (spin < SPINS) relax();
+        if (spin < SHORT_SPINS) relax();
         else sched_yield();
     }
 }
@@ -167,6 +168,7 @@ static kt_status pool_create(int32_t threads, uint32_t avoid, kt_pool **created)
     pool->workers = workers;
     pool->extensions = cpu_extensions() & ~avoid;
     pool->node_count = max_size(1, find_nodes(pool->nodes, threads));
+    pool->spins = threads <= allowed_cpus() ? LONG_SPINS : SHORT_SPINS;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
 

@@ -39,8 +39,8 @@ static void pack_q4k_block(Q4Block *to, size_t output, const GgufBlock *from) {
             uint32_t words[2];
             memcpy(words, from->nibbles + g / 2 * GROUP + i * 8, sizeof words);
             int shift = g % 2 * 4;
-            uint32_t both = (words[0] >> shift & 0x0F0F0F0F) | (words[1] >> shift & 0x0F0F0F0F)
-                                                                   << 4;
+            uint32_t low = words[0] >> shift & 0x0F0F0F0F, high = words[1] >> shift & 0x0F0F0F0F;
+            uint32_t both = low | high << 4;
             memcpy(to->groups[g].nibbles[i][output], &both, sizeof both);
         }
     }
