@@ -254,7 +254,8 @@ fn choice(case: &Case, native: &Native, loader: &SglKernel, sm: Sm) -> Finding {
     let file = build.file_name();
     let read =
         native.device_code.iter().find(|code| code.build.as_deref() == Some(build.judged_by()));
-    let verdict = match read.map(|code| coverage(case.cx, code, sm)) {
+    let covered = read.map(|code| coverage(case.cx, code, sm));
+    let verdict = match &covered {
         Some(Some(reason)) => format!("which holds code for it ({reason})"),
         Some(None) => "which holds no code for it".into(),
         None if build.presence == Presence::Absent => "which is not installed".into(),
@@ -277,9 +278,11 @@ fn choice(case: &Case, native: &Native, loader: &SglKernel, sm: Sm) -> Finding {
     };
     let finding = finding
         .evidence_from(read.map(|code| format!("{} is compiled for {}", code.file, targets(code))));
-    finding
-        .caused_by_subject(NO_CODE.page.id, "sgl_kernel")
-        .caused_by("integrity.payload-incomplete")
+    match covered {
+        Some(Some(_)) => finding,
+        Some(None) => finding.caused_by_subject(NO_CODE.page.id, "sgl_kernel"),
+        None => finding.caused_by("integrity.payload-incomplete"),
+    }
 }
 
 /// The import fails if the build that the loader picks is not there.

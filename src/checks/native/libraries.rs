@@ -15,6 +15,7 @@ use crate::report::{Finding, Fix, Page, Step};
 use crate::survey::native::{
     Cause, Intruder, LoadFailure, Native, Provider, is_driver_library, is_torch_library,
 };
+use crate::survey::python::Distribution;
 
 pub fn predictions(case: &Case) -> Vec<Prediction> {
     let Some(native) = case.imports.native.get() else { return Vec::new() };
@@ -40,21 +41,12 @@ pub fn predictions(case: &Case) -> Vec<Prediction> {
     });
     let absent_build =
         device::absent_build(case).map(|finding| Prediction::new("sgl_kernel", finding));
-    for Prediction { component, mut finding } in
-        found.chain(torch::cuda_refusals(case)).chain(absent_build)
+    for prediction in found.chain(torch::refusals(case, native)).chain(absent_build)
     {
-        if predictions.iter().any(|earlier| earlier.finding.message == finding.message) {
+        if predictions.iter().any(|earlier| earlier.finding.message == prediction.finding.message) {
             continue;
         }
-        // What one fix mends is one fault.
-        if let Some(first) = predictions
-            .iter()
-            .map(|earlier| &earlier.finding)
-            .find(|earlier| earlier.fix == finding.fix)
-        {
-            finding = finding.caused_by_subject(first.id, &first.subject);
-        }
-        predictions.push(Prediction { component, finding });
+        predictions.push(prediction);
     }
     let harmless = native
         .intruders
@@ -80,9 +72,13 @@ pub struct Suit<'a> {
 }
 
 impl Suit<'_> {
-    /// `sgl_kernel 0.3.21`, or `sgl_kernel of kt-kernel 0.7.2`.
+    pub fn owner(&self) -> Option<&Distribution> {
+ self.case.owner(&self.failure.file)
+}
+
+/// `sgl_kernel 0.3.21`, or `sgl_kernel of kt-kernel 0.7.2`.
     pub fn name(&self) -> String {
-        match self.case.owner(&self.failure.file) {
+        match self.owner() {
             Some(owner) if owner.name == self.module.replace('_', "-") => {
                 format!("{} {}", self.module, owner.version)
             }
@@ -139,7 +135,7 @@ impl Suit<'_> {
     }
 
     fn reinstall_or(&self, otherwise: &str) -> Fix {
-        self.case.owner(&self.failure.file).map_or_else(|| Fix::new(otherwise), reinstall)
+        self.owner().map_or_else(|| Fix::new(otherwise), reinstall)
     }
 }
 
@@ -236,7 +232,7 @@ fn missing_library(suit: &Suit, library: &str, other_version: Option<&str>) -> F
         ),
         None if is_torch_library(library) => (
             format!("{name} needs {library}, which the installed torch does not have"),
-            torch::fit(suit, None),
+            torch::fit(case, suit.owner(), suit.module, None),
         ),
         None => (
             format!("{name} needs {library}, which cannot be found"),

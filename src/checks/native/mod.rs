@@ -22,7 +22,8 @@ pub const GROUP: Group = Group {
         pages::SHADOWED_LIBRARY,
         pages::WRONG_PYTHON,
         pages::UNDEFINED_SYMBOL,
-        pages::WRONG_STRING_ABI,
+        pages::OTHER_TORCH,
+pages::WRONG_STRING_ABI,
         pages::CUDA_MISMATCH,
         pages::MISSING_NVIDIA_WHEEL,
         pages::OLD_NVIDIA_WHEEL,
@@ -66,7 +67,16 @@ fn traced(case: &Case) -> String {
 fn predictions(case: &Case) -> Vec<Prediction> {
     let lists =
         [libraries::predictions(case), cpu::predictions(case), integrity::predictions(case)];
-    lists.into_iter().flatten().collect()
+    let mut all: Vec<Prediction> = Vec::new();
+    for Prediction { component, mut finding } in lists.into_iter().flatten() {
+        // What one fix mends is one fault.
+        let mut earlier = all.iter().map(|earlier| &earlier.finding);
+        if let Some(first) = earlier.find(|earlier| finding.fix.is_some() && earlier.fix == finding.fix) {
+            finding = finding.caused_by_subject(first.id, &first.subject);
+        }
+        all.push(Prediction { component, finding });
+    }
+    all
 }
 
 /// The outcome of the check called `id`: its predictions, but for those that a real import overrules.

@@ -19,6 +19,20 @@ pub const UNDEFINED_SYMBOL: Check = Check {
     run: |cx| predicted(cx, UNDEFINED_SYMBOL.page.id),
 };
 
+pub const OTHER_TORCH: Check = Check {
+    page: Page {
+        id: "abi.other-torch",
+        area: Area::Binaries,
+        summary: "An extension finds its symbols, but was compiled against another torch release",
+        explanation: "The layout of torch's C++ classes changes between minor releases even where \
+            no function does. Such an extension loads and then crashes: torchvision 0.23 kills \
+            Python on torch 2.9. The release that it was built for is known from its own pin on \
+            torch or its version label. Extensions that use only torch's stable C interface are \
+            not affected.",
+    },
+    run: |cx| predicted(cx, OTHER_TORCH.page.id),
+};
+
 pub const WRONG_STRING_ABI: Check = Check {
     page: Page {
         id: "abi.wrong-string-abi",

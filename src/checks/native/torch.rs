@@ -3,13 +3,14 @@
 use pep440_rs::Version;
 
 use super::libraries::Suit;
-use super::pages::{CUDA_MISMATCH, UNDEFINED_SYMBOL, WRONG_STRING_ABI};
+use super::pages::{CUDA_MISMATCH, OTHER_TORCH, UNDEFINED_SYMBOL, WRONG_STRING_ABI};
 use crate::checks::integrity::case::{Case, Prediction, install, torch_index};
 use crate::checks::packages::{install_release, roots, torch_builds};
 use crate::formats::elf::symbol::{self, StringAbi};
 use crate::knowledge::imports::IMPORTS;
 use crate::report::{Action, Finding, Fix, Step};
 use crate::survey::imports::CudaBuild;
+use crate::survey::integrity::InstalledFile;
 use crate::survey::native::Native;
 use crate::survey::python::{Dependency, Distribution};
 
@@ -29,7 +30,7 @@ fn installed_torch(case: &Case) -> String {
 
 pub fn other_torch(suit: &Suit, native: &Native, symbol: &str) -> Finding {
     let (name, torch) = (suit.name(), installed_torch(suit.case));
-    let fix = fit(suit, torch_releases_with(symbol));
+    let fix = fit(suit.case, suit.owner(), suit.module, torch_releases_with(symbol));
     let abi = |cxx11| if cxx11 { "the C++11" } else { "the pre-C++11" };
     let finding =
         match (symbol::string_abi(symbol).map(|abi| abi == StringAbi::Cxx11), native.torch_cxx11) {
@@ -73,7 +74,7 @@ pub fn other_cuda(suit: &Suit, needed: &str, loaded: &str) -> Finding {
         suit.name(),
         installed_torch(case)
     );
-    let fix = match (torch_to_install(suit, None), case.owner(&suit.failure.file)) {
+    let fix = match (torch_to_install(case, suit.owner(), None), suit.owner()) {
         (Some(torch), _) => move_torch(case, &torch),
         (None, Some(owner)) if let Some(fix) = companion(case, owner) => fix,
         (None, Some(owner)) if let Some(wanted) = case.unmet(&owner.name) => install(&wanted),
@@ -87,45 +88,55 @@ pub fn other_cuda(suit: &Suit, needed: &str, loaded: &str) -> Finding {
     suit.finding(CUDA_MISMATCH.page, message).evidence(format!("torch loads {loaded}")).fix(fix)
 }
 
+/// Extensions that load, and still cannot work with this torch.
+pub fn refusals(case: &Case, native: &Native) -> Vec<Prediction> {
+    let loads = |component: &str| native.failures.iter().all(|failure| failure.component != component);
+    let layouts = native.torch_users.iter().filter(|(component, _)| loads(component));
+    let layouts = layouts.filter_map(|(component, file)| Some(Prediction::new(component, other_layout(case, component, file)?)));
+    let releases = case.imports.cuda_builds.iter().filter(|build| loads(&build.module));
+    let releases = releases.filter_map(|build| Some(Prediction::new(&build.module, other_cuda_release(case, build)?)));
+    layouts.chain(releases).collect()
+}
+
+fn other_layout(case: &Case, component: &str, file: &InstalledFile) -> Option<Finding> {
+    let (owner, torch) = (case.owner(file)?, case.python.version_of("torch")?);
+    let built = built_for(owner)?;
+    let series = format!("=={}.{}.", torch.release().first()?, torch.release().get(1)?);
+    if built.specifier.starts_with(&series) || built.allows(&torch) {
+        return None;
+    }
+    let message = format!("{owner} was built for torch {}, and the installed one is {torch}", built.specifier.trim_start_matches('='));
+    let finding = case.finding(&OTHER_TORCH.page, component, message);
+    let finding = finding.evidence(format!("{file} uses torch's C++ classes, whose layout differs between minor releases"));
+    Some(finding.fix(fit(case, Some(owner), component, None)))
+}
+
 /// torchvision's and torchaudio's own refusal of a torch for another CUDA release.
-pub fn cuda_refusals<'a>(case: &'a Case) -> impl Iterator<Item = Prediction> + 'a {
-    case.imports.cuda_builds.iter().filter_map(|CudaBuild { module, cuda, exact }| {
-        let torch = case.python.torch.get()?.cuda?;
-        let fails_earlier =
-            case.imports.native.get()?.failures.iter().any(|failure| failure.component == *module);
-        (!fails_earlier && (torch.major != cuda.major || (*exact && torch.minor != cuda.minor)))
-            .then_some(())?;
-        let owner = case.python.distribution(module)?;
-        let message = format!(
-            "{owner} was built for CUDA {cuda}, and refuses torch {} for CUDA {torch}",
-            installed_torch(case)
-        );
-        let fix = pinned_torch(case)
-            .filter(|pin| case.python.matching(pin).is_none())
-            .map(|pin| move_torch(case, &pin));
-        let finding = case
-            .finding(&CUDA_MISMATCH.page, module, message)
-            .evidence(format!("{module} compares the two at import"));
-        Some(Prediction::new(module, finding.fix(fix.or_else(|| companion(case, owner)))))
-    })
+fn other_cuda_release(case: &Case, build: &CudaBuild) -> Option<Finding> {
+    let CudaBuild { module, cuda, exact } = build;
+    let (owner, torch) = (case.python.distribution(module)?, case.python.torch.get()?.cuda?);
+    if torch.major == cuda.major && (!exact || torch.minor == cuda.minor) {
+        return None;
+    }
+    let message = format!("{owner} was built for CUDA {cuda}, and refuses torch {} for CUDA {torch}", installed_torch(case));
+    let finding = case.finding(&CUDA_MISMATCH.page, module, message);
+    Some(finding.evidence(format!("{module} compares the two at import")).fix(fit(case, Some(owner), module, None)))
 }
 
 /// Makes the extension and torch agree. `releases` are those of torch that would serve it.
-pub fn fit(suit: &Suit, releases: Option<&str>) -> Fix {
-    let case = suit.case;
-    if let Some(torch) = torch_to_install(suit, releases) {
+pub fn fit(case: &Case, owner: Option<&Distribution>, module: &str, releases: Option<&str>) -> Fix {
+    if let Some(torch) = torch_to_install(case, owner, releases) {
         return move_torch(case, &torch);
     }
     let rebuild = || {
         Fix::new(format!(
-            "install a build of {} for torch {}, or compile it against that",
-            suit.module,
+            "install a build of {module} for torch {}, or compile it against that",
             installed_torch(case)
         ))
     };
-    match case.owner(&suit.failure.file) {
-        Some(owner) if let Some(wanted) = case.unmet(&owner.name) => install(&wanted),
+    match owner {
         Some(owner) if let Some(fix) = companion(case, owner) => fix,
+        Some(owner) if let Some(wanted) = case.unmet(&owner.name) => install(&wanted),
         Some(owner) if owner.origin.is_none() && roots(case.python).any(|root| root.name == owner.name) => {
             install_release(case.cx, "install one matching release")
         }
@@ -144,9 +155,7 @@ fn pinned_torch(case: &Case) -> Option<Dependency> {
 }
 
 /// The torch to install, if it is torch that is out of place and not the extension.
-fn torch_to_install(suit: &Suit, releases: Option<&str>) -> Option<Dependency> {
-    let case = suit.case;
-    let owner = case.owner(&suit.failure.file);
+fn torch_to_install(case: &Case, owner: Option<&Distribution>, releases: Option<&str>) -> Option<Dependency> {
     let own = owner.and_then(built_for).or_else(|| Some(format!("torch{}", releases?).into()));
     let is_companion =
         owner.is_some_and(|owner| ["torchvision", "torchaudio"].contains(&&*owner.name));

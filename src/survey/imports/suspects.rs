@@ -116,6 +116,7 @@ impl Court<'_, '_> {
         };
         let package = self.graph.find(parent)?;
         let excused = package.hooked
+            || package.file().is_some_and(|file| self.is_standard(file))
             || matches!(package.code, Code::Extension(_) | Code::Opaque)
             || self.sources_above(parent).iter().any(|text| registers_module(text, leaf, true));
         (!excused).then(|| (name.into(), Problem::MissingModule, package.file().map(Into::into)))

@@ -77,7 +77,7 @@ pub fn survey(
         let Ok(site) = rustix::fs::open(&record.site, flags, Mode::empty()) else {
             continue;
         };
-        let inspector = Inspector { records, record, site, deep };
+        let inspector = Inspector { records, record, modules, site, deep };
         let mut damage = Damage { package: record.distribution.name.clone(), ..Damage::default() };
         let mut sampled = HashSet::new();
         for entry in record.entries() {
@@ -101,7 +101,8 @@ pub fn survey(
 struct Inspector<'a> {
     records: &'a Records<'a>,
     record: &'a Record<'a>,
-    site: OwnedFd,
+    modules: &'a BTreeSet<String>,
+site: OwnedFd,
     deep: bool,
 }
 
@@ -110,7 +111,7 @@ impl Inspector<'_> {
         let name = &*entry.path;
         let (size, linked) = match rustix::fs::statat(&self.site, name, AtFlags::empty()) {
             Ok(status) => (status.st_size as u64, status.st_nlink > 1),
-            Err(Errno::NOENT | Errno::NOTDIR) if !is_dispensable(name) => {
+            Err(Errno::NOENT | Errno::NOTDIR) if !is_dispensable(name) && !self.is_stray(name) => {
                 return damage.missing.add(name.into(), is_stack_source(name) || is_payload(name));
             }
             Err(_) => return,
@@ -144,7 +145,12 @@ impl Inspector<'_> {
         }
     }
 
-    fn is_shared(&self, name: &str) -> bool {
+    /// Files that several wheels carry by accident, and that go when any of them is uninstalled.
+fn is_stray(&self, name: &str) -> bool {
+    name == "nvidia/__init__.py" || (!name.contains('/') && !self.modules.contains(top_module(name)))
+}
+
+fn is_shared(&self, name: &str) -> bool {
         self.records.iter().filter(|record| record.size_of(name).is_some()).count() > 1
     }
 }

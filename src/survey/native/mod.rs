@@ -7,6 +7,8 @@ mod kt_kernel;
 mod loader;
 #[cfg(test)]
 mod loader_tests;
+#[cfg(test)]
+mod real_tests;
 mod search;
 mod sgl_kernel;
 mod torch;
@@ -23,7 +25,7 @@ pub use loader::{is_driver_library, is_torch_library, open_file};
 pub use sgl_kernel::{Presence, Rule, SglKernel, payload_manifest};
 
 use super::Snapshot;
-use super::integrity::Records;
+use super::integrity::{InstalledFile, Records};
 use super::integrity::payload::Manifest;
 use super::python::Python;
 use crate::knowledge::imports::IMPORTS;
@@ -43,7 +45,9 @@ pub struct Native {
     pub intruders: Vec<Intruder>,
     pub device_code: Vec<DeviceCode>,
     pub sgl_kernel: Option<SglKernel>,
-    /// Whether torch uses libstdc++'s C++11 string ABI.
+    /// For each component that links to torch's C++ interface, a library that does.
+pub torch_users: BTreeMap<String, InstalledFile>,
+/// Whether torch uses libstdc++'s C++11 string ABI.
     pub torch_cxx11: Option<bool>,
 }
 
@@ -177,9 +181,14 @@ impl Run<'_> {
         if !(self.torch_broken && links_torch) {
             self.record(root, faults);
         }
-        if self.belongs_to_stack(root) {
-            self.read_device_code(root);
-        }
+        if !self.belongs_to_stack(root) {
+ return;
+}
+self.read_device_code(root);
+if links_torch && root.component != "torch" && self.process.by_path(root.path).is_some_and(torch::uses_cxx_interface) {
+    let file = || self.plan.records.describe(root.path);
+    self.native.torch_users.entry(root.component.into()).or_insert_with(file);
+}
     }
 
     /// A missing library that the root's own package ships or, outside the stack, that any does.

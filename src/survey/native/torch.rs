@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::loader::{Fault, Problem, Process};
+use super::loader::{Fault, Object, Problem, Process};
 use crate::formats::elf::Import;
 use crate::formats::text;
 use crate::knowledge::imports::library_stem;
@@ -89,6 +89,11 @@ impl Preload<'_> {
             .find(|file| file.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
             .map(|file| file.path())
     }
+}
+
+/// Whether the library imports from torch's `c10` namespace, and not only from its stable C shim.
+pub fn uses_cxx_interface(object: &Object) -> bool {
+    object.library.imports().is_ok_and(|imports| imports.iter().any(|import| import.name.starts_with(b"_ZN3c10")))
 }
 
 pub fn uses_cxx11_strings(process: &Process) -> Option<bool> {
