@@ -4,6 +4,8 @@ It stops at a failure, which may leave half-made modules behind, unless the fail
 of NVIDIA's driver.
 """
 
+from __future__ import annotations
+
 import importlib
 import json
 import os
@@ -19,7 +21,9 @@ NO_DRIVER = (
 
 def mapped_libraries() -> list[str]:
     with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
-        return sorted({line[line.index("/") :].rstrip("\n") for line in maps if ".so" in line})
+        return sorted(
+            {line[line.index("/") :].rstrip("\n") for line in maps if ".so" in line}
+        )
 
 
 def main() -> None:
@@ -31,10 +35,16 @@ def main() -> None:
             failure = None
             try:
                 importlib.import_module(module)
-            except BaseException:
+            except BaseException:  # noqa: BLE001 - whatever stops the import is the answer
                 failure = traceback.format_exc().encode(errors="replace").decode()
-            no_driver = failure is not None and any(text in failure for text in NO_DRIVER)
-            answer = {"traceback": failure, "no_driver": no_driver, "mapped": mapped_libraries()}
+            no_driver = failure is not None and any(
+                text in failure for text in NO_DRIVER
+            )
+            answer = {
+                "traceback": failure,
+                "no_driver": no_driver,
+                "mapped": mapped_libraries(),
+            }
             reply.write(json.dumps(answer) + "\n")
             if failure and not no_driver:
                 break

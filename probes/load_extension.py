@@ -1,5 +1,7 @@
 """Loads kt-kernel's extension alone, which needs no torch, and says what it was built with."""
 
+from __future__ import annotations
+
 import importlib.util
 import json
 import sys
@@ -13,14 +15,16 @@ def describe(path: str) -> dict[str, object]:
     spec.loader.exec_module(extension)
     return {
         "variant": getattr(extension, "__cpu_variant__", None),
-        "classes": [name for name in dir(getattr(extension, "moe", None)) if name[0].isupper()],
+        "classes": [
+            name for name in dir(getattr(extension, "moe", None)) if name[0].isupper()
+        ],
     }
 
 
 def main() -> None:
     try:
         answer = describe(sys.argv[1])
-    except Exception as error:
+    except (ImportError, RuntimeError) as error:
         answer = {"error": f"{type(error).__name__}: {error}"}
     with open(3, "w", encoding="utf-8") as reply:
         reply.write(json.dumps(answer) + "\n")

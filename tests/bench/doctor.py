@@ -3,6 +3,8 @@
 Usage: python3 tests/bench/doctor.py [KT]    (KT defaults to target/release/kt)
 """
 
+from __future__ import annotations
+
 import os
 import statistics
 import subprocess
@@ -15,11 +17,15 @@ REPEATS = 9
 UPSTREAM_REPEATS = 2
 
 
-def measure(command: list[str], variables: dict[str, str], folder: str) -> tuple[float, float]:
+def measure(
+    command: list[str], variables: dict[str, str], folder: str
+) -> tuple[float, float]:
     """The wall seconds of one run, and the peak MB of its largest process."""
     start = time.perf_counter()
     quiet = subprocess.DEVNULL
-    child = subprocess.Popen(command, env=variables, cwd=folder, stdin=quiet, stdout=quiet)
+    child = subprocess.Popen(
+        command, env=variables, cwd=folder, stdin=quiet, stdout=quiet
+    )
     _, status, usage = os.wait4(child.pid, 0)
     seconds = time.perf_counter() - start
     child.returncode = os.waitstatus_to_exitcode(status)
@@ -29,7 +35,9 @@ def measure(command: list[str], variables: dict[str, str], folder: str) -> tuple
 
 
 def median(runs: list[tuple[float, float]]) -> tuple[float, float]:
-    return statistics.median(seconds for seconds, _ in runs), max(peak for _, peak in runs)
+    return statistics.median(seconds for seconds, _ in runs), max(
+        peak for _, peak in runs
+    )
 
 
 def main() -> None:
@@ -48,14 +56,23 @@ def main() -> None:
             "KT_LANG": "en",
         }
         measure(upstream, warm, scratch)
-        theirs = median([measure(upstream, warm, scratch) for _ in range(UPSTREAM_REPEATS)])
+        theirs = median(
+            [measure(upstream, warm, scratch) for _ in range(UPSTREAM_REPEATS)]
+        )
 
         measure(ours, plain, scratch)
-        fresh = [plain | {"XDG_CACHE_HOME": f"{scratch}/cache-{run}"} for run in range(REPEATS)]
+        fresh = [
+            plain | {"XDG_CACHE_HOME": f"{scratch}/cache-{run}"}
+            for run in range(REPEATS)
+        ]
         first = median([measure(ours, variables, scratch) for variables in fresh])
         repeat = median([measure(ours, plain, scratch) for _ in range(REPEATS)])
 
-    rows = {"upstream, warm bytecode": theirs, "kt, first run": first, "kt, repeat": repeat}
+    rows = {
+        "upstream, warm bytecode": theirs,
+        "kt, first run": first,
+        "kt, repeat": repeat,
+    }
     for name, (seconds, peak) in rows.items():
         print(f"{name:24} {seconds:7.3f} s {peak:6.0f} MB {theirs[0] / seconds:6.1f}x")
 

@@ -1,5 +1,7 @@
 //! What the checks of imports share: the facts, the names for things, and the usual fixes.
 
+use std::path::Path;
+
 use crate::checks::Context;
 use crate::checks::packages::roots;
 use crate::knowledge::imports::IMPORTS;
@@ -19,6 +21,7 @@ pub struct Case<'a> {
 
 /// A finding that says that importing `component` will fail, which a real import can overrule.
 pub struct Prediction {
+    /// Empty where an import that passes proves nothing.
     pub component: String,
     pub finding: Finding,
 }
@@ -162,14 +165,11 @@ pub fn install(wanted: &Dependency) -> Fix {
     Fix::new(format!("install {wanted}")).packages(action, [wanted])
 }
 
-/// Takes `folder` out of a variable that lists folders or files.
+/// Takes `unwanted` out of a variable that lists folders or files.
 pub fn without(case: &Case, variable: &str, unwanted: &str) -> Fix {
+    // A relative entry is reported by its absolute path.
     let same = |entry: &&str| {
-        let unwanted = std::path::Path::new(unwanted);
-        // A relative entry is reported by its absolute path.
-        unwanted.ends_with(entry.trim_start_matches("./"))
-            && (!entry.is_empty() || unwanted.as_os_str().is_empty())
-            || *entry == "."
+        *entry == "." || Path::new(unwanted).ends_with(entry.trim_start_matches("./"))
     };
     let separators: &[char] = if variable == "LD_PRELOAD" { &[':', ' '] } else { &[':'] };
     let entries = case.cx.snapshot.var(variable).unwrap_or("").split(separators);

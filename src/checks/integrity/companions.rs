@@ -4,7 +4,7 @@ use super::case::{Case, Prediction, install};
 use crate::checks::Check;
 use crate::checks::native::predicted;
 use crate::checks::packages::install_release;
-use crate::report::{Action, Area, Finding, Fix, Outcome, Page, Severity, judged};
+use crate::report::{Action, Area, Finding, Fix, Page, Severity};
 use crate::survey::imports::{DataclassClash, Gate, Problem, When, WrapperClash, top_of};
 use crate::survey::python::Dependency;
 use crate::words::list;
@@ -45,7 +45,7 @@ pub const WRAPPER_MISMATCH: Check = Check {
             that kt-kernel is not installed; wrong arguments show only while the model loads. The \
             two must come from the same release.",
     },
-    run: wrapper_mismatch,
+    run: |cx| predicted(cx, WRAPPER_MISMATCH.page.id),
 };
 
 pub fn predictions(case: &Case) -> Vec<Prediction> {
@@ -59,7 +59,9 @@ pub fn predictions(case: &Case) -> Vec<Prediction> {
         .dataclass_clash
         .iter()
         .map(|clash| Prediction::new("sglang", dataclass(case, clash)));
-    gates.chain(clash).collect()
+    // sglang hides this failure at import, so a real import cannot overrule it either.
+    let wrapper = wrapper(case).map(|finding| Prediction::new("", finding));
+    gates.chain(clash).chain(wrapper).collect()
 }
 
 fn refusal(case: &Case, gate: &Gate) -> Option<Finding> {
@@ -120,15 +122,7 @@ fn dataclass(case: &Case, clash: &DataclassClash) -> Finding {
         .fix(fix)
 }
 
-fn wrapper_mismatch(cx: &crate::checks::Context) -> Outcome {
-    let case = Case::new(cx)?;
-    if !case.has("sglang") || !case.has("kt_kernel") {
-        return crate::report::not_applicable("it takes both sglang and kt-kernel");
-    }
-    judged(wrapper(&case), "kt-kernel has the names and the arguments that sglang uses")
-}
-
-pub fn wrapper(case: &Case) -> Option<Finding> {
+fn wrapper(case: &Case) -> Option<Finding> {
     let by_name = case.imports.faults.iter().find_map(|fault| {
         let (Problem::MissingName(name), Some(statement)) = (&fault.problem, &fault.statement)
         else {
@@ -143,7 +137,7 @@ pub fn wrapper(case: &Case) -> Option<Finding> {
         let WrapperClash { caller, callee, unknown, omitted } =
             case.imports.wrapper_clash.as_ref()?;
         let what = match unknown.as_slice() {
-            [] => format!("calls a KTMoEWrapper without {}", list(omitted)),
+            [] => format!("calls a KTMoEWrapper that needs no {}", list(omitted)),
             _ => format!("calls a KTMoEWrapper that takes {}", list(unknown)),
         };
         Some((caller, callee, what, format!("the call is in {caller}, and the class in {callee}")))

@@ -8,7 +8,6 @@ mod overlap;
 mod payload;
 mod shadow;
 
-pub use companions::wrapper;
 pub use files::MISSING_FILES;
 pub use modules::wrong_python;
 

@@ -82,7 +82,7 @@ pub fn predictions(case: &Case) -> Vec<Prediction> {
         if fault.culprit.is_none() && absent_packages > MOST_MISSING_APART {
             finding = finding.caused_by("packages.missing");
         }
-        
+
         // A real import passes over what is tried, so it cannot overrule that.
         let tried = fault.statement.as_ref().is_some_and(|statement| statement.tried);
         predictions.push(Prediction::new(if tried { "" } else { &fault.component }, finding));

@@ -21,7 +21,7 @@ pub const ILLEGAL_INSTRUCTION: Check = Check {
         area: Area::Binaries,
         summary: "kt-kernel's extension uses instructions that this CPU lacks",
         explanation: "A source build is compiled for the machine that builds it, and the 0.6.1 \
-            wheels hold a single AVX-512 build. On a lesser CPU Python dies with `Illegal \
+            wheels hold a single AMX build. On a lesser CPU Python dies with `Illegal \
             instruction`, at import or at the first expert layer.\n\n\
             `kt` loads the extension in a child process, and reads which kernels it was compiled \
             with. With a CPU level in `--arch`, the build is judged for that level too.",
@@ -176,10 +176,7 @@ fn too_new(case: &Case, kernel: &KtKernel, file: &InstalledFile) -> Option<Findi
         (None, None) => return None,
     };
     let fix = match case.owner(file) {
-        Some(owner)
-            if owner.origin.is_none() && owner.version == "0.6.1"
-                || owner.version == "0.6.1.post1" =>
-        {
+        Some(owner) if owner.origin.is_none() && owner.version.starts_with("0.6.1") => {
             if case.has("sglang") {
                 install_release(case.cx, "install a release that has a build for every CPU")
             } else {

@@ -41,8 +41,7 @@ pub fn predictions(case: &Case) -> Vec<Prediction> {
     });
     let absent_build =
         device::absent_build(case).map(|finding| Prediction::new("sgl_kernel", finding));
-    for prediction in found.chain(torch::refusals(case, native)).chain(absent_build)
-    {
+    for prediction in found.chain(torch::refusals(case, native)).chain(absent_build) {
         if predictions.iter().any(|earlier| earlier.finding.message == prediction.finding.message) {
             continue;
         }
@@ -73,10 +72,10 @@ pub struct Suit<'a> {
 
 impl Suit<'_> {
     pub fn owner(&self) -> Option<&Distribution> {
- self.case.owner(&self.failure.file)
-}
+        self.case.owner(&self.failure.file)
+    }
 
-/// `sgl_kernel 0.3.21`, or `sgl_kernel of kt-kernel 0.7.2`.
+    /// `sgl_kernel 0.3.21`, or `sgl_kernel of kt-kernel 0.7.2`.
     pub fn name(&self) -> String {
         match self.owner() {
             Some(owner) if owner.name == self.module.replace('_', "-") => {

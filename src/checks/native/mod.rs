@@ -8,7 +8,6 @@ mod pages;
 mod torch;
 
 pub use pages::WRONG_PYTHON;
-pub use torch::torch_releases_with;
 
 use super::integrity::case::{Case, Prediction};
 use super::{Context, Group, integrity};
@@ -23,7 +22,7 @@ pub const GROUP: Group = Group {
         pages::WRONG_PYTHON,
         pages::UNDEFINED_SYMBOL,
         pages::OTHER_TORCH,
-pages::WRONG_STRING_ABI,
+        pages::WRONG_STRING_ABI,
         pages::CUDA_MISMATCH,
         pages::MISSING_NVIDIA_WHEEL,
         pages::OLD_NVIDIA_WHEEL,
@@ -71,7 +70,9 @@ fn predictions(case: &Case) -> Vec<Prediction> {
     for Prediction { component, mut finding } in lists.into_iter().flatten() {
         // What one fix mends is one fault.
         let mut earlier = all.iter().map(|earlier| &earlier.finding);
-        if let Some(first) = earlier.find(|earlier| finding.fix.is_some() && earlier.fix == finding.fix) {
+        if let Some(first) =
+            earlier.find(|earlier| finding.fix.is_some() && earlier.fix == finding.fix)
+        {
             finding = finding.caused_by_subject(first.id, &first.subject);
         }
         all.push(Prediction { component, finding });
@@ -96,8 +97,7 @@ pub fn explains(cx: &Context, distribution: &str) -> Option<(&'static str, Strin
     let case = Case::new(cx).ok()?;
     let standing =
         predictions(&case).into_iter().filter_map(|prediction| deep::weigh(&case, prediction));
-    let mut findings =
-        integrity::root_causes(&case).into_iter().chain(standing).chain(integrity::wrapper(&case));
+    let mut findings = integrity::root_causes(&case).into_iter().chain(standing);
     let found = findings
         .find(|finding| finding.severity > Severity::Note && moves(&case, finding, distribution))?;
     Some((found.id, found.subject))

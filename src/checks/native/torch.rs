@@ -14,11 +14,6 @@ use crate::survey::integrity::InstalledFile;
 use crate::survey::native::Native;
 use crate::survey::python::{Dependency, Distribution};
 
-/// The torch releases that export `symbol`, such as `<2.10`, where that is known.
-pub fn torch_releases_with(symbol: &str) -> Option<&'static str> {
-    IMPORTS.torch_symbols.get(symbol).map(String::as_str)
-}
-
 fn installed_torch(case: &Case) -> String {
     let described = || case.python.torch.get().map(|torch| torch.version.clone());
     case.python
@@ -30,7 +25,12 @@ fn installed_torch(case: &Case) -> String {
 
 pub fn other_torch(suit: &Suit, native: &Native, symbol: &str) -> Finding {
     let (name, torch) = (suit.name(), installed_torch(suit.case));
-    let fix = fit(suit.case, suit.owner(), suit.module, torch_releases_with(symbol));
+    let fix = fit(
+        suit.case,
+        suit.owner(),
+        suit.module,
+        IMPORTS.torch_symbols.get(symbol).map(String::as_str),
+    );
     let abi = |cxx11| if cxx11 { "the C++11" } else { "the pre-C++11" };
     let finding =
         match (symbol::string_abi(symbol).map(|abi| abi == StringAbi::Cxx11), native.torch_cxx11) {
@@ -90,11 +90,15 @@ pub fn other_cuda(suit: &Suit, needed: &str, loaded: &str) -> Finding {
 
 /// Extensions that load, and still cannot work with this torch.
 pub fn refusals(case: &Case, native: &Native) -> Vec<Prediction> {
-    let loads = |component: &str| native.failures.iter().all(|failure| failure.component != component);
+    let loads =
+        |component: &str| native.failures.iter().all(|failure| failure.component != component);
     let layouts = native.torch_users.iter().filter(|(component, _)| loads(component));
-    let layouts = layouts.filter_map(|(component, file)| Some(Prediction::new(component, other_layout(case, component, file)?)));
+    let layouts = layouts.filter_map(|(component, file)| {
+        Some(Prediction::new(component, other_layout(case, component, file)?))
+    });
     let releases = case.imports.cuda_builds.iter().filter(|build| loads(&build.module));
-    let releases = releases.filter_map(|build| Some(Prediction::new(&build.module, other_cuda_release(case, build)?)));
+    let releases = releases
+        .filter_map(|build| Some(Prediction::new(&build.module, other_cuda_release(case, build)?)));
     layouts.chain(releases).collect()
 }
 
@@ -105,9 +109,14 @@ fn other_layout(case: &Case, component: &str, file: &InstalledFile) -> Option<Fi
     if built.specifier.starts_with(&series) || built.allows(&torch) {
         return None;
     }
-    let message = format!("{owner} was built for torch {}, and the installed one is {torch}", built.specifier.trim_start_matches('='));
+    let message = format!(
+        "{owner} was built for torch {}, and the installed one is {torch}",
+        built.specifier.trim_start_matches('=')
+    );
     let finding = case.finding(&OTHER_TORCH.page, component, message);
-    let finding = finding.evidence(format!("{file} uses torch's C++ classes, whose layout differs between minor releases"));
+    let finding = finding.evidence(format!(
+        "{file} uses torch's C++ classes, whose layout differs between minor releases"
+    ));
     Some(finding.fix(fit(case, Some(owner), component, None)))
 }
 
@@ -118,9 +127,17 @@ fn other_cuda_release(case: &Case, build: &CudaBuild) -> Option<Finding> {
     if torch.major == cuda.major && (!exact || torch.minor == cuda.minor) {
         return None;
     }
-    let message = format!("{owner} was built for CUDA {cuda}, and refuses torch {} for CUDA {torch}", installed_torch(case));
+    let message = format!(
+        "{owner} was built for CUDA {cuda}, and refuses torch {} for CUDA {torch}",
+        installed_torch(case)
+    );
     let finding = case.finding(&CUDA_MISMATCH.page, module, message);
-    Some(finding.evidence(format!("{module} compares the two at import")).fix(fit(case, Some(owner), module, None)))
+    Some(finding.evidence(format!("{module} compares the two at import")).fix(fit(
+        case,
+        Some(owner),
+        module,
+        None,
+    )))
 }
 
 /// Makes the extension and torch agree. `releases` are those of torch that would serve it.
@@ -155,7 +172,11 @@ fn pinned_torch(case: &Case) -> Option<Dependency> {
 }
 
 /// The torch to install, if it is torch that is out of place and not the extension.
-fn torch_to_install(case: &Case, owner: Option<&Distribution>, releases: Option<&str>) -> Option<Dependency> {
+fn torch_to_install(
+    case: &Case,
+    owner: Option<&Distribution>,
+    releases: Option<&str>,
+) -> Option<Dependency> {
     let own = owner.and_then(built_for).or_else(|| Some(format!("torch{}", releases?).into()));
     let is_companion =
         owner.is_some_and(|owner| ["torchvision", "torchaudio"].contains(&&*owner.name));

@@ -22,7 +22,7 @@ pub use graph::top_of;
 pub use shadows::{Shadow, Through};
 pub use suspects::{ImportFault, Problem};
 
-use super::integrity::payload::{Manifest, Payload};
+use super::integrity::payload::Payload;
 use super::integrity::{self, Damage, Overlap, Records};
 use super::native::{self, KtKernel, Native};
 use super::python::Python;

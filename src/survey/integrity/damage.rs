@@ -102,7 +102,7 @@ struct Inspector<'a> {
     records: &'a Records<'a>,
     record: &'a Record<'a>,
     modules: &'a BTreeSet<String>,
-site: OwnedFd,
+    site: OwnedFd,
     deep: bool,
 }
 
@@ -146,11 +146,12 @@ impl Inspector<'_> {
     }
 
     /// Files that several wheels carry by accident, and that go when any of them is uninstalled.
-fn is_stray(&self, name: &str) -> bool {
-    name == "nvidia/__init__.py" || (!name.contains('/') && !self.modules.contains(top_module(name)))
-}
+    fn is_stray(&self, name: &str) -> bool {
+        name == "nvidia/__init__.py"
+            || (!name.contains('/') && !self.modules.contains(top_module(name)))
+    }
 
-fn is_shared(&self, name: &str) -> bool {
+    fn is_shared(&self, name: &str) -> bool {
         self.records.iter().filter(|record| record.size_of(name).is_some()).count() > 1
     }
 }

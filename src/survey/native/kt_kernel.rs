@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use crate::arch::Variant;
@@ -98,9 +99,7 @@ pub fn survey<'a>(
     };
     let Answer { variant, classes, .. } = answer.unwrap_or_default();
     let by_name = variant_of(&path.file_name()?.to_string_lossy());
-    let variant = by_name
-        .or_else(|| variant?.parse().ok())
-        .or_else(|| has_avx512_kernels(&path).then_some(Variant::Avx512Base));
+    let variant = by_name.or_else(|| variant?.parse().ok()).or_else(|| variant_by_contents(&path));
     let detector = text::read(package.join("_cpu_detect.py"), 1 << 20).unwrap_or_default();
     let checks_variant = detector.contains("_validate_loaded_variant(");
     Some(KtKernel {
@@ -133,11 +132,15 @@ fn variant_of(file: &str) -> Option<Variant> {
     }
 }
 
-/// kt-kernel compiles its AMXINT4 class, which needs no AMX, exactly when it may use AVX-512.
-fn has_avx512_kernels(path: &Path) -> bool {
+/// The least that an unlabelled build needs, if that is more than AVX2.
+fn variant_by_contents(path: &Path) -> Option<Variant> {
     const LIMIT: u64 = 256 << 20;
-    let small = path.metadata().is_ok_and(|file| file.is_file() && file.len() < LIMIT);
-    small
-        && std::fs::read(path)
-            .is_ok_and(|bytes| memchr::memmem::find(&bytes, b"AMXInt4_MOE\0").is_some())
+    // LDTILECFG, which AMX builds have twenty times or more and the others never.
+    const LOAD_TILE_CONFIG: &[u8] = b"\xC4\xE2\x78\x49";
+    path.metadata().ok().filter(|file| file.is_file() && file.len() < LIMIT)?;
+    let bytes = std::fs::read(path).ok()?;
+    // The AMXINT4 class, which itself needs no AMX, is compiled exactly when AVX-512 is allowed.
+    memmem::find(&bytes, b"AMXInt4_MOE\0")?;
+    let uses_tiles = memmem::find_iter(&bytes, LOAD_TILE_CONFIG).count() > 3;
+    Some(if uses_tiles { Variant::Amx } else { Variant::Avx512Base })
 }

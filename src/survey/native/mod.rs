@@ -25,8 +25,8 @@ pub use loader::{is_driver_library, is_torch_library, open_file};
 pub use sgl_kernel::{Presence, Rule, SglKernel, payload_manifest};
 
 use super::Snapshot;
-use super::integrity::{InstalledFile, Records};
 use super::integrity::payload::Manifest;
+use super::integrity::{InstalledFile, Records};
 use super::python::Python;
 use crate::knowledge::imports::IMPORTS;
 use loader::{Fault, Problem, Process};
@@ -46,8 +46,8 @@ pub struct Native {
     pub device_code: Vec<DeviceCode>,
     pub sgl_kernel: Option<SglKernel>,
     /// For each component that links to torch's C++ interface, a library that does.
-pub torch_users: BTreeMap<String, InstalledFile>,
-/// Whether torch uses libstdc++'s C++11 string ABI.
+    pub torch_users: BTreeMap<String, InstalledFile>,
+    /// Whether torch uses libstdc++'s C++11 string ABI.
     pub torch_cxx11: Option<bool>,
 }
 
@@ -182,13 +182,16 @@ impl Run<'_> {
             self.record(root, faults);
         }
         if !self.belongs_to_stack(root) {
- return;
-}
-self.read_device_code(root);
-if links_torch && root.component != "torch" && self.process.by_path(root.path).is_some_and(torch::uses_cxx_interface) {
-    let file = || self.plan.records.describe(root.path);
-    self.native.torch_users.entry(root.component.into()).or_insert_with(file);
-}
+            return;
+        }
+        self.read_device_code(root);
+        if links_torch
+            && root.component != "torch"
+            && self.process.by_path(root.path).is_some_and(torch::uses_cxx_interface)
+        {
+            let file = || self.plan.records.describe(root.path);
+            self.native.torch_users.entry(root.component.into()).or_insert_with(file);
+        }
     }
 
     /// A missing library that the root's own package ships or, outside the stack, that any does.

@@ -33,16 +33,23 @@ print(json.dumps([[file for file in files if file.endswith(".so")], list(verdict
 #[ignore = "needs the healthy environment; tests/run builds it and runs this"]
 fn agrees_with_dlopen_on_every_library_of_the_healthy_environment() {
     let usual = || std::env::home_dir().unwrap().join(".cache/kt-tests");
-    let env = std::env::var_os("KT_TEST_CACHE").map_or_else(usual, PathBuf::from).join("envs/healthy");
+    let env =
+        std::env::var_os("KT_TEST_CACHE").map_or_else(usual, PathBuf::from).join("envs/healthy");
     let (python, site) = (env.join("bin/python"), env.join("lib/python3.11/site-packages"));
-    let output = Command::new(&python).env_clear().args(["-B", "-c", ORACLE]).arg(&site).output().unwrap();
+    let output =
+        Command::new(&python).env_clear().args(["-B", "-c", ORACLE]).arg(&site).output().unwrap();
     let answer = output.stdout.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap();
-    let (imported, verdicts): (Vec<PathBuf>, Vec<(PathBuf, String)>) = serde_json::from_slice(answer)
-        .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+    let (imported, verdicts): (Vec<PathBuf>, Vec<(PathBuf, String)>) =
+        serde_json::from_slice(answer)
+            .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
 
     let bare = Process::start(&python, Search::new(&Vars::new())).unwrap();
     let mut after_torch = bare.clone();
-    assert!(torch::preload(&mut after_torch, &site.join("torch"), std::slice::from_ref(&site)).1.is_empty());
+    assert!(
+        torch::preload(&mut after_torch, &site.join("torch"), std::slice::from_ref(&site))
+            .1
+            .is_empty()
+    );
     for extension in &imported {
         assert!(after_torch.open(extension).is_empty(), "{}", extension.display());
     }
@@ -55,7 +62,8 @@ fn agrees_with_dlopen_on_every_library_of_the_healthy_environment() {
             Problem::MissingVersion(need) => real.contains(&need.name),
             Problem::Damaged(_) => false,
         };
-        (faults.is_empty() && real.is_empty()) || faults.iter().any(|fault| foretells(&fault.problem))
+        (faults.is_empty() && real.is_empty())
+            || faults.iter().any(|fault| foretells(&fault.problem))
     };
     let wrong: Vec<_> = verdicts.iter().filter(|(path, real)| !agrees(path, real)).collect();
     let failing = verdicts.iter().filter(|(_, real)| !real.is_empty()).count();

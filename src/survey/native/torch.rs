@@ -93,7 +93,10 @@ impl Preload<'_> {
 
 /// Whether the library imports from torch's `c10` namespace, and not only from its stable C shim.
 pub fn uses_cxx_interface(object: &Object) -> bool {
-    object.library.imports().is_ok_and(|imports| imports.iter().any(|import| import.name.starts_with(b"_ZN3c10")))
+    object
+        .library
+        .imports()
+        .is_ok_and(|imports| imports.iter().any(|import| import.name.starts_with(b"_ZN3c10")))
 }
 
 pub fn uses_cxx11_strings(process: &Process) -> Option<bool> {

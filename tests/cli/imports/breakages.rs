@@ -39,7 +39,11 @@ fn torch_is_upgraded() -> Done {
     for name in ["torch", "nvidia-nvshmem-cu12"] {
         env.swap(&site_of("sglkernel-abi")?, name);
     }
-    blocked_by(&env, "abi.undefined-symbol", &["torchvision 0.24.1 was built for another", "torch==2.9.1"])
+    blocked_by(
+        &env,
+        "abi.undefined-symbol",
+        &["torchvision 0.24.1 was built for another", "torch==2.9.1"],
+    )
 }
 
 fn torch_is_for_cuda_13() -> Done {
@@ -50,7 +54,8 @@ fn torch_is_for_cuda_13() -> Done {
         }
     }
     env.overlay(&site_of("sglkernel-abi")?, "sgl-kernel");
-    let texts = ["sgl_kernel 0.3.21 was built for CUDA 12, and torch 2.11.0 for CUDA 13.0", "torch==2.9.1"];
+    let texts =
+        ["sgl_kernel 0.3.21 was built for CUDA 12, and torch 2.11.0 for CUDA 13.0", "torch==2.9.1"];
     finds(&mut env.doctor(""), "error abi.cuda-mismatch", &texts);
     Ok(())
 }
@@ -58,14 +63,22 @@ fn torch_is_for_cuda_13() -> Done {
 fn an_nvidia_wheel_is_uninstalled() -> Done {
     let env = Env::healthy()?;
     env.uninstall("nvidia-cuda-runtime-cu12");
-    blocked_by(&env, "abi.missing-nvidia-wheel", &["libcudart.so.12", "nvidia-cuda-runtime-cu12==12.8.90"])
+    blocked_by(
+        &env,
+        "abi.missing-nvidia-wheel",
+        &["libcudart.so.12", "nvidia-cuda-runtime-cu12==12.8.90"],
+    )
 }
 
 fn an_nvidia_wheel_is_downgraded() -> Done {
     let env = Env::healthy()?;
     env.swap(&release("nvidia-nvjitlink-cu12")?, "nvidia-nvjitlink-cu12");
     env.import_fails("torch", "undefined symbol: __nvJitLinkCreate_12_8");
-    blocked_by(&env, "abi.old-nvidia-wheel", &["__nvJitLinkCreate_12_8", "nvidia-nvjitlink-cu12==12.8.93"])
+    blocked_by(
+        &env,
+        "abi.old-nvidia-wheel",
+        &["__nvJitLinkCreate_12_8", "nvidia-nvjitlink-cu12==12.8.93"],
+    )
 }
 
 fn torchaudio_is_older() -> Done {
@@ -89,13 +102,21 @@ fn a_library_is_cut_short() -> Done {
 fn tokenizers_is_older() -> Done {
     let env = Env::healthy()?;
     env.swap(&site_of("old-tokenizers")?, "tokenizers");
-    blocked_by(&env, "import.refused-version", &["tokenizers 0.19.1", "tokenizers>=0.22.0,<=0.23.0"])
+    blocked_by(
+        &env,
+        "import.refused-version",
+        &["tokenizers 0.19.1", "tokenizers>=0.22.0,<=0.23.0"],
+    )
 }
 
 fn flashinfer_is_older_than_its_cubins() -> Done {
     let env = Env::healthy()?;
     env.swap(&release("flashinfer-python")?, "flashinfer-python");
-    blocked_by(&env, "import.refused-version", &["flashinfer-cubin 0.6.3", "flashinfer-python==0.6.3"])
+    blocked_by(
+        &env,
+        "import.refused-version",
+        &["flashinfer-cubin 0.6.3", "flashinfer-python==0.6.3"],
+    )
 }
 
 fn a_dependency_is_uninstalled() -> Done {
@@ -139,7 +160,9 @@ fn the_old_pynvml_hides_nvidias() -> Done {
     let env = Env::healthy()?;
     env.overlay(&release("pynvml")?, "pynvml");
     let ran = env.doctor("").finish();
-    assert!(ran.finding("integrity.overwritten").to_string().contains("pynvml 11.5.3 has overwritten"));
+    assert!(
+        ran.finding("integrity.overwritten").to_string().contains("pynvml 11.5.3 has overwritten")
+    );
     Ok(())
 }
 
@@ -153,6 +176,10 @@ fn the_payload_has_nowhere_to_go() -> Done {
     let env = Env::healthy()?;
     let below_a_file = env.sandbox.write("file", "").join("cache");
     let mut doctor = env.doctor("");
-    finds(doctor.env("SGL_KERNEL_KT_CACHE_DIR", below_a_file), "error integrity.payload-no-room", &["cannot be written"]);
+    finds(
+        doctor.env("SGL_KERNEL_KT_CACHE_DIR", below_a_file),
+        "error integrity.payload-no-room",
+        &["cannot be written"],
+    );
     Ok(())
 }

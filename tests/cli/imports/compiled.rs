@@ -16,7 +16,8 @@ pub fn tests() -> Vec<Test> {
 }
 
 const OLD_ERROR: &str = "_ZN3c105ErrorC2ENS_14SourceLocationESs";
-const NEW_ERROR: &str = "_ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
+const NEW_ERROR: &str =
+    "_ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
 
 fn defining(symbol: &str) -> String {
     format!("void {symbol}(void) {{}}\n")
@@ -37,7 +38,8 @@ pub fn extension(module: &str, symbol: &str) -> String {
 fn with_torch(cuda: &str) -> Result<Env, Skip> {
     let env = Env::empty()?;
     let c10 = env.compile("libc10.so", &defining(NEW_ERROR), &["-Wl,-soname,libc10.so"]);
-    let module = env.compile("module.so", &extension("_C", NEW_ERROR), &["-lc10", "-Wl,-rpath,$ORIGIN/lib"]);
+    let module =
+        env.compile("module.so", &extension("_C", NEW_ERROR), &["-lc10", "-Wl,-rpath,$ORIGIN/lib"]);
     let version = format!("__version__ = '2.7.0'\ncuda = {cuda}\n");
     env.install(
         "torch 2.7.0",
@@ -53,7 +55,10 @@ fn with_torch(cuda: &str) -> Result<Env, Skip> {
 
 fn install_ops(env: &Env, version: &str, symbol: &str, flags: &[&str]) {
     let ops = env.compile("ops.so", &extension("KTransformersOps", symbol), flags);
-    env.install(&format!("ktransformers {version}"), &[(&format!("KTransformersOps{SUFFIX}"), &ops)]);
+    env.install(
+        &format!("ktransformers {version}"),
+        &[(&format!("KTransformersOps{SUFFIX}"), &ops)],
+    );
 }
 
 fn the_other_string_abi_is_named() -> Done {
@@ -65,7 +70,11 @@ fn the_other_string_abi_is_named() -> Done {
     env.delete("ktransformers-0.2.1.dist-info");
     install_ops(&env, "0.2.1+cu121torch23avx2", OLD_ERROR, &["-lc10"]);
     env.import_fails("torch, KTransformersOps", OLD_ERROR);
-    let texts = ["built with the pre-C++11 string ABI", "c10::Error::Error(c10::SourceLocation, std::string)", "torch==2.3.*"];
+    let texts = [
+        "built with the pre-C++11 string ABI",
+        "c10::Error::Error(c10::SourceLocation, std::string)",
+        "torch==2.3.*",
+    ];
     finds(&mut env.doctor(""), "error abi.wrong-string-abi", &texts);
     Ok(())
 }
@@ -85,24 +94,47 @@ fn library_path_shadows_a_wheel() -> Done {
     let flags = ["-Wl,-soname,libnccl.so.2"];
     let nccl = env.compile("libnccl.so.2", &defining("ncclMemAlloc"), &flags);
     env.install("nvidia-nccl-cu12 2.27.5", &[("nvidia/nccl/lib/libnccl.so.2", &nccl)]);
-    install_ops(&env, "0.2.1", "ncclMemAlloc", &["-l:libnccl.so.2", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/nvidia/nccl/lib"]);
+    install_ops(
+        &env,
+        "0.2.1",
+        "ncclMemAlloc",
+        &["-l:libnccl.so.2", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/nvidia/nccl/lib"],
+    );
     finds_nothing(&mut env.doctor(""));
 
     let toolkit = env.sandbox.write("toolkit/libnccl.so.2", &nccl).parent().unwrap().to_owned();
-    finds(env.doctor("").env("LD_LIBRARY_PATH", &toolkit), "note abi.shadowed-library", &["they load"]);
+    finds(
+        env.doctor("").env("LD_LIBRARY_PATH", &toolkit),
+        "note abi.shadowed-library",
+        &["they load"],
+    );
     env.compile("toolkit/libnccl.so.2", &defining("ncclOld"), &flags);
-    env.python("import KTransformersOps").env("LD_LIBRARY_PATH", &toolkit).finish().exits(1).says("ncclMemAlloc");
-    let texts = ["toolkit/libnccl.so.2 before that of nvidia-nccl-cu12 2.27.5", "\"unset\",\"LD_LIBRARY_PATH\""];
+    env.python("import KTransformersOps")
+        .env("LD_LIBRARY_PATH", &toolkit)
+        .finish()
+        .exits(1)
+        .says("ncclMemAlloc");
+    let texts = [
+        "toolkit/libnccl.so.2 before that of nvidia-nccl-cu12 2.27.5",
+        "\"unset\",\"LD_LIBRARY_PATH\"",
+    ];
     finds(env.doctor("").env("LD_LIBRARY_PATH", &toolkit), "error abi.shadowed-library", &texts);
     Ok(())
 }
 
 fn an_old_runtime_is_named() -> Done {
-    let cases = [("libstdc++.so.6", "GLIBCXX_3.4.99", "abi.old-libstdcxx"), ("libm.so.6", "GLIBC_2.99", "abi.old-glibc")];
+    let cases = [
+        ("libstdc++.so.6", "GLIBCXX_3.4.99", "abi.old-libstdcxx"),
+        ("libm.so.6", "GLIBC_2.99", "abi.old-glibc"),
+    ];
     for (library, version, id) in cases {
         let env = Env::empty()?;
         env.sandbox.write("versions", format!("{version} {{ future; }};"));
-        env.compile("libfuture.so", &defining("future"), &[&format!("-Wl,-soname,{library},--version-script=versions")]);
+        env.compile(
+            "libfuture.so",
+            &defining("future"),
+            &[&format!("-Wl,-soname,{library},--version-script=versions")],
+        );
         install_ops(&env, "0.2.1", "future", &["-lfuture"]);
         env.import_fails("KTransformersOps", &format!("version `{version}' not found"));
         finds(&mut env.doctor(""), &format!("error {id}"), &[version, "stops at GLIBC"]);
@@ -125,9 +157,16 @@ fn a_symbol_of_another_python_is_named() -> Done {
 fn an_illegal_instruction_is_a_finding() -> Done {
     let env = Env::empty()?;
     let install = |at_load: &str| {
-        let source = extension("kt_kernel_ext", "PyErr_Clear") + &format!("__attribute__((constructor)) void start(void) {{ {at_load} }}");
+        let source = extension("kt_kernel_ext", "PyErr_Clear")
+            + &format!("__attribute__((constructor)) void start(void) {{ {at_load} }}");
         let library = env.compile("ext.so", &source, &[]);
-        env.install("kt-kernel 0.5.0", &[("kt_kernel/__init__.py", b""), (&format!("kt_kernel/kt_kernel_ext{SUFFIX}"), &library)]);
+        env.install(
+            "kt-kernel 0.5.0",
+            &[
+                ("kt_kernel/__init__.py", b""),
+                (&format!("kt_kernel/kt_kernel_ext{SUFFIX}"), &library),
+            ],
+        );
     };
     install("");
     finds_nothing(&mut env.doctor(""));
@@ -142,7 +181,11 @@ fn a_malformed_library_never_crashes_the_doctor() -> Done {
     let env = with_torch("'12.6'")?;
     let original = std::fs::read(env.site.join("torch/lib/libc10.so")).unwrap();
     env.write("torch/lib/libc10.so", vec![b'x'; original.len()]);
-    finds(&mut env.doctor(""), "error abi.damaged-library", &["is not an ELF library", "torch==2.7.0"]);
+    finds(
+        &mut env.doctor(""),
+        "error abi.damaged-library",
+        &["is not an ELF library", "torch==2.7.0"],
+    );
 
     let mut rng = fastrand::Rng::with_seed(11);
     for _ in 0..6 {

@@ -27,12 +27,16 @@ fn a_failure_that_was_not_predicted_shows_its_traceback() -> Done {
     finds_nothing(&mut env.doctor(""));
     let ran = env.doctor("--deep").finish().exits(1);
     assert_eq!(ran.ids("error"), ["import.failed", "import.failed"], "sglang folds under triton");
-    ran.says("import kt_kernel fails: Python was killed by SIGABRT").says("import sglang fails: ValueError");
+    ran.says("import kt_kernel fails: Python was killed by SIGABRT")
+        .says("import sglang fails: ValueError");
     Ok(())
 }
 
 fn a_real_import_overrules_the_model() -> Done {
-    let env = with_package("kt_kernel", "exec(\"import sys; sys.mod\" + \"ules['made'] = sys\")\nimport made\n")?;
+    let env = with_package(
+        "kt_kernel",
+        "exec(\"import sys; sys.mod\" + \"ules['made'] = sys\")\nimport made\n",
+    )?;
     finds(&mut env.doctor(""), "error import.missing-module", &["made"]).exits(1);
     finds(&mut env.doctor("--deep"), "note import.overruled", &["kt_kernel imports"]).exits(0);
     Ok(())
@@ -40,7 +44,11 @@ fn a_real_import_overrules_the_model() -> Done {
 
 fn a_prediction_gains_the_traceback() -> Done {
     let env = with_package("kt_kernel", "import absent\n")?;
-    finds(&mut env.doctor("--deep"), "error import.missing-module", &["ends with: ModuleNotFoundError: No module named 'absent'"]);
+    finds(
+        &mut env.doctor("--deep"),
+        "error import.missing-module",
+        &["ends with: ModuleNotFoundError: No module named 'absent'"],
+    );
     Ok(())
 }
 
@@ -55,9 +63,17 @@ fn wanting_only_the_driver_does_not_block() -> Done {
 fn hashes_are_checked_and_nothing_is_written() -> Done {
     let unpacks = "import os\nopen(os.environ.get('SGL_KERNEL_KT_CACHE_DIR', __path__[0]) + '/unpacked', 'w').close()\n";
     let env = with_package("kt_kernel", unpacks)?;
-    let runtime = env.compile("libcudart.so.12", "void cudaFree(void) {} char mark[] = \"original\";", &[]);
-    let ops = env.compile("ops.so", &extension("cpuinfer_ext", "cudaFree"), &["-l:libcudart.so.12", "-Wl,-rpath,$ORIGIN/lib"]);
-    env.install("ktransformers 0.2.4", &[(&format!("cpuinfer_ext{SUFFIX}"), &ops), ("lib/libcudart.so.12", &runtime)]);
+    let runtime =
+        env.compile("libcudart.so.12", "void cudaFree(void) {} char mark[] = \"original\";", &[]);
+    let ops = env.compile(
+        "ops.so",
+        &extension("cpuinfer_ext", "cudaFree"),
+        &["-l:libcudart.so.12", "-Wl,-rpath,$ORIGIN/lib"],
+    );
+    env.install(
+        "ktransformers 0.2.4",
+        &[(&format!("cpuinfer_ext{SUFFIX}"), &ops), ("lib/libcudart.so.12", &runtime)],
+    );
     let listing = || stdout_of(env.sandbox.command("find").arg(&env.root));
     let before = listing();
     let ran = finds_nothing(&mut env.doctor("--deep"));
@@ -69,6 +85,10 @@ fn hashes_are_checked_and_nothing_is_written() -> Done {
         bytes[at] = b'O';
     });
     finds_nothing(&mut env.doctor(""));
-    finds(&mut env.doctor("--deep"), "error integrity.changed-files", &["libcudart.so.12 has another hash"]);
+    finds(
+        &mut env.doctor("--deep"),
+        "error integrity.changed-files",
+        &["libcudart.so.12 has another hash"],
+    );
     Ok(())
 }

@@ -98,8 +98,12 @@ impl Env {
     pub fn install(&self, description: &str, files: &[(&str, &[u8])]) {
         let words: Vec<_> = description.split(' ').collect();
         let info = format!("{}-{}.dist-info", words[0].replace('-', "_"), words[1]);
-        let requires: String = words[2..].iter().map(|wanted| format!("Requires-Dist: {wanted}\n")).collect();
-        self.write(&format!("{info}/METADATA"), format!("Name: {}\nVersion: {}\n{requires}", words[0], words[1]));
+        let requires: String =
+            words[2..].iter().map(|wanted| format!("Requires-Dist: {wanted}\n")).collect();
+        self.write(
+            &format!("{info}/METADATA"),
+            format!("Name: {}\nVersion: {}\n{requires}", words[0], words[1]),
+        );
         let mut record = String::new();
         for (name, content) in files {
             self.write(name, content);
@@ -152,7 +156,8 @@ fn info_of(site: &Path, name: &str) -> PathBuf {
 }
 
 fn recorded_files(info: &Path) -> Vec<String> {
-    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_path(info.join("RECORD")).unwrap();
+    let mut reader =
+        csv::ReaderBuilder::new().has_headers(false).from_path(info.join("RECORD")).unwrap();
     let paths = reader.records().map(|row| row.unwrap()[0].to_owned());
     paths.filter(|path| !path.starts_with("..") && !path.starts_with("bin/")).collect()
 }
@@ -162,7 +167,8 @@ pub fn verdicts(ran: &Ran) -> Vec<String> {
     let report = ran.json();
     let text = |finding: &Value, key: &str| finding[key].as_str().unwrap().to_owned();
     let findings = report["findings"].as_array().unwrap().iter();
-    let ours = findings.filter(|finding| OUR_AREAS.iter().any(|area| text(finding, "id").starts_with(area)));
+    let ours = findings
+        .filter(|finding| OUR_AREAS.iter().any(|area| text(finding, "id").starts_with(area)));
     ours.map(|finding| format!("{} {}", text(finding, "severity"), text(finding, "id"))).collect()
 }
 

@@ -11,6 +11,13 @@ mod source;
 use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
-    let groups = [real::tests(), breakages::tests(), source::tests(), compiled::tests(), device::tests(), deep::tests()];
+    let groups = [
+        real::tests(),
+        breakages::tests(),
+        source::tests(),
+        compiled::tests(),
+        device::tests(),
+        deep::tests(),
+    ];
     groups.into_iter().flatten().collect()
 }

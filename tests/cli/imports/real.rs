@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Test> {
         a_deleted_subpackage_is_named,
         sglang_062_breaks_on_transformers_5,
         sgl_kernel_is_for_another_torch,
-        the_avx512_only_wheel_is_refused_for_avx2,
+        the_amx_only_wheel_is_refused_on_other_cpus,
         the_system_lacks_hwloc,
         a_forced_variant_must_suit_the_cpu,
     ]
@@ -42,22 +42,35 @@ fn healthy_is_silent() -> Done {
 }
 
 fn the_readme_install_lacks_a_payload_part() -> Done {
-    blocked_by("readme-install", "integrity.payload-incomplete", &["--no-deps", "ktransformers==0.7.2"])
+    blocked_by(
+        "readme-install",
+        "integrity.payload-incomplete",
+        &["--no-deps", "ktransformers==0.7.2"],
+    )
 }
 
 fn pypi_sgl_kernel_over_the_fork_is_a_warning() -> Done {
     let sandbox = Sandbox::new();
     let fix = ["uninstall", "kt-kernel==0.7.2", "ktransformers==0.7.2"];
-    finds(&mut doctor(&sandbox, "sglkernel-over-kt", "")?, "warning integrity.overwritten", &fix).exits(0);
+    finds(&mut doctor(&sandbox, "sglkernel-over-kt", "")?, "warning integrity.overwritten", &fix)
+        .exits(0);
     Ok(())
 }
 
 fn stock_sglang_over_the_fork_is_an_error() -> Done {
-    blocked_by("sglang-over-kt", "integrity.overwritten", &["lost 274 files", "--force-reinstall", "sglang-kt==0.7.2"])
+    blocked_by(
+        "sglang-over-kt",
+        "integrity.overwritten",
+        &["lost 274 files", "--force-reinstall", "sglang-kt==0.7.2"],
+    )
 }
 
 fn a_deleted_subpackage_is_named() -> Done {
-    blocked_by("missing-subpackage", "integrity.missing-files", &["imports kt_kernel.utils", "--force-reinstall"])
+    blocked_by(
+        "missing-subpackage",
+        "integrity.missing-files",
+        &["imports kt_kernel.utils", "--force-reinstall"],
+    )
 }
 
 fn sglang_062_breaks_on_transformers_5() -> Done {
@@ -77,17 +90,22 @@ fn sgl_kernel_is_for_another_torch() -> Done {
     blocked_by("sglkernel-abi", "abi.undefined-symbol", &texts)
 }
 
-fn the_avx512_only_wheel_is_refused_for_avx2() -> Done {
+fn the_amx_only_wheel_is_refused_on_other_cpus() -> Done {
     let sandbox = Sandbox::new();
     let id = "error abi.illegal-instruction";
-    finds(&mut doctor(&sandbox, "ktkernel-sigill", "--arch avx2")?, id, &["kt-kernel==0.6.2.post3"]).exits(1);
+    finds(
+        &mut doctor(&sandbox, "ktkernel-sigill", "--arch avx2")?,
+        id,
+        &["kt-kernel==0.6.2.post3"],
+    )
+    .exits(1);
 
-    let mut python = sandbox.command(real_env("ktkernel-sigill")?.join("bin/python"));
     let mut here = doctor(&sandbox, "ktkernel-sigill", "")?;
-    match python.args(["-B", "-c", "import kt_kernel"]).finish().code {
-        None => finds(&mut here, id, &["SIGILL"]).exits(1),
-        _ => finds_nothing(&mut here).exits(0),
-    };
+    if std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("amx_tile") {
+        finds_nothing(&mut here).exits(0);
+    } else {
+        finds(&mut here, id, &["amx_tile"]).exits(1);
+    }
     Ok(())
 }
 
@@ -112,7 +130,12 @@ fn a_forced_variant_must_suit_the_cpu() -> Done {
     // The extensions alone, since tracing torch under qemu is slow.
     let (_, site) = sandbox.venv()?;
     for folder in ["kt_kernel", "kt_kernel.libs"] {
-        stdout_of(Command::new("cp").arg("-al").arg(super::env::site_of("healthy")?.join(folder)).arg(&site));
+        stdout_of(
+            Command::new("cp")
+                .arg("-al")
+                .arg(super::env::site_of("healthy")?.join(folder))
+                .arg(&site),
+        );
     }
     sandbox.write(site.join("kt_kernel/__init__.py"), "");
     finds(&mut on_haswell("AVX512_BASE")?, "error abi.bad-cpu-variant", &["avx512f", "unset"]);

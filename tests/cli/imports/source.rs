@@ -57,7 +57,11 @@ fn a_missing_name_moves_the_package_that_breaks_a_pin() -> Done {
     let env = with_sglang("\nfrom helper import (\n    old,\n    new,\n)\n")?;
     env.install("helper 1.0", &[("helper.py", b"old = 1  # new comes in 2.0\n")]);
     env.import_fails("sglang", "cannot import name 'new'");
-    finds(&mut env.doctor(""), "error import.missing-name", &["imports new from helper", "__init__.py:2", "helper>=2"]);
+    finds(
+        &mut env.doctor(""),
+        "error import.missing-name",
+        &["imports new from helper", "__init__.py:2", "helper>=2"],
+    );
     Ok(())
 }
 
@@ -67,7 +71,11 @@ fn a_wheel_built_without_a_subpackage_is_named() -> Done {
     env.install("kt-kernel 0.1.0", &[("kt_kernel/__init__.py", init)]);
     env.write("kt_kernel-0.1.0.dist-info/direct_url.json", r#"{"url": "file:///src/kt-kernel"}"#);
     env.import_fails("kt_kernel", "No module named 'kt_kernel.utils'");
-    finds(&mut env.doctor(""), "error import.missing-module", &["kt_kernel.utils", "was built without it"]);
+    finds(
+        &mut env.doctor(""),
+        "error import.missing-module",
+        &["kt_kernel.utils", "was built without it"],
+    );
     Ok(())
 }
 
@@ -103,7 +111,11 @@ fn an_extension_for_another_python_is_named() -> Done {
     let foreign = format!("helper/_core{}", SUFFIX.replace("311", "312"));
     env.install("helper 2.0", &[("helper/__init__.py", b"from . import _core\n"), (&foreign, b"")]);
     env.import_fails("sglang", "_core");
-    finds(&mut env.doctor(""), "error abi.wrong-python", &["built for Python 3.12, and this is Python 3.11"]);
+    finds(
+        &mut env.doctor(""),
+        "error abi.wrong-python",
+        &["built for Python 3.12, and this is Python 3.11"],
+    );
     Ok(())
 }
 
@@ -129,14 +141,14 @@ fn a_shadow_is_as_grave_as_what_it_breaks() -> Done {
     std::fs::remove_file(script).unwrap();
     env.sandbox.write(format!("home/.local/{SITE_PACKAGES}/sglang/__init__.py"), "import absent\n");
     finds_nothing(&mut env.doctor(""));
-    // Without this a venv ignores the user site, which a conda environment never does.
+    // Without this a venv ignores the user site, and PYTHONPATH gives conda's order of the two.
     let settings = env.root.join("pyvenv.cfg");
-    let open = std::fs::read_to_string(&settings).unwrap().replace("packages = false", "packages = true");
+    let open =
+        std::fs::read_to_string(&settings).unwrap().replace("packages = false", "packages = true");
     std::fs::write(settings, open).unwrap();
-    env.write("first.pth", "");
-    let python_path = env.site.clone();
+
     let user_site = env.sandbox.path(format!("home/.local/{SITE_PACKAGES}"));
-    let both = format!("{}:{}", user_site.display(), python_path.display());
+    let both = format!("{}:{}", user_site.display(), env.site.display());
     let ran = env.doctor("").env("PYTHONPATH", both).finish();
     assert!(ran.finding("integrity.shadowed-module").to_string().contains("PYTHONNOUSERSITE=1"));
     Ok(())
@@ -151,7 +163,10 @@ fn an_editable_install_is_followed_through_its_hook() -> Done {
          sys.meta_path.append(Finder)\n"
     );
     env.install("sglang-kt 0.7.2", &[("hook.py", hook.as_bytes()), ("hook.pth", b"import hook\n")]);
-    env.write("sglang_kt-0.7.2.dist-info/direct_url.json", r#"{"url": "file:///src", "dir_info": {"editable": true}}"#);
+    env.write(
+        "sglang_kt-0.7.2.dist-info/direct_url.json",
+        r#"{"url": "file:///src", "dir_info": {"editable": true}}"#,
+    );
     finds_nothing(&mut env.doctor(""));
     env.sandbox.write(&package, "import absent\n");
     finds(&mut env.doctor(""), "error import.missing-module", &["imports absent"]);
@@ -168,7 +183,11 @@ fn a_stale_dist_info_is_an_overlap_and_not_damage() -> Done {
     env.install("helper 1.0", &[("helper/__init__.py", b"old = 1\n"), ("helper/gone.py", b"\n")]);
     env.install("helper 2.0", &[("helper/__init__.py", b"new = 2\n")]);
     env.delete("helper/gone.py");
-    finds(&mut env.doctor(""), "note integrity.overwritten", &["the files in use are those of helper 2.0"]);
+    finds(
+        &mut env.doctor(""),
+        "note integrity.overwritten",
+        &["the files in use are those of helper 2.0"],
+    );
     Ok(())
 }
 
