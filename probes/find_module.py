@@ -1,4 +1,4 @@
-"""Says where the interpreter's import hooks find a top-level module, without importing it."""
+"""Says where the interpreter's import hooks find top-level modules, without importing them."""
 
 import importlib.util
 import json
@@ -6,14 +6,13 @@ import sys
 
 
 def main() -> None:
-    spec = importlib.util.find_spec(json.load(sys.stdin))
-    answer = {
-        "found": spec is not None,
-        "origin": spec.origin if spec else None,
-        "folders": list(spec.submodule_search_locations or []) if spec else [],
-    }
     with open(3, "w", encoding="utf-8") as reply:
-        reply.write(json.dumps(answer) + "\n")
+        for name in json.load(sys.stdin):
+            answer = None
+            if spec := importlib.util.find_spec(name):
+                folders = list(spec.submodule_search_locations or [])
+                answer = {"origin": spec.origin, "folders": folders}
+            reply.write(json.dumps(answer) + "\n")
 
 
 main()

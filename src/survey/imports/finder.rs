@@ -48,9 +48,21 @@ impl Module {
 /// The interpreter's answer about one top-level module.
 #[derive(Deserialize)]
 struct Spec {
-    found: bool,
     origin: Option<PathBuf>,
     folders: Vec<PathBuf>,
+}
+
+impl From<Spec> for Module {
+    fn from(spec: Spec) -> Self {
+        let code = match spec.origin.filter(|origin| origin.is_file()) {
+            Some(file) if file.extension().is_some_and(|kind| kind == "py") => Code::Source(file),
+            Some(file) if file.extension().is_some_and(|kind| kind == "so") => {
+                Code::Extension(file)
+            }
+            _ => Code::Opaque,
+        };
+        Self { code, folders: spec.folders, hooked: true }
+    }
 }
 
 pub struct Finder<'a> {
@@ -58,6 +70,7 @@ pub struct Finder<'a> {
     vars: &'a Vars,
     pub search_path: &'a [PathBuf],
     listings: HashMap<PathBuf, Rc<BTreeSet<String>>>,
+    hooked: HashMap<String, Option<Module>>,
     questions: usize,
 }
 
@@ -76,7 +89,14 @@ pub fn search_path(python: &Python, vars: &Vars) -> Vec<PathBuf> {
 
 impl<'a> Finder<'a> {
     pub fn new(python: &'a Python, vars: &'a Vars, search_path: &'a [PathBuf]) -> Self {
-        Self { python, vars, search_path, listings: HashMap::new(), questions: 0 }
+        Self {
+            python,
+            vars,
+            search_path,
+            listings: HashMap::new(),
+            hooked: HashMap::new(),
+            questions: 0,
+        }
     }
 
     pub fn top_level(&mut self, name: &str) -> Option<Module> {
@@ -117,30 +137,34 @@ impl<'a> Finder<'a> {
         let prefix = format!("{name}.");
         folders.iter().find_map(|folder| {
             let listing = self.listing(folder);
-            let mut candidates = listing.iter().filter(|file| file.starts_with(&prefix));
+            let mut candidates =
+                listing.range(prefix.clone()..).take_while(|file| file.starts_with(&prefix));
             candidates
                 .find(|file| file.ends_with(".so") || file.ends_with(".pyd"))
                 .map(|file| folder.join(file))
         })
     }
 
-    /// Asks the interpreter, whose import hooks know editable installs, archives and shims. Where it
-    /// cannot be asked the module is taken to exist.
+    /// A top-level module as the interpreter's import hooks find it. They know editable installs,
+    /// archives and shims.
     pub fn through_hooks(&mut self, name: &str) -> Option<Module> {
+        if !self.hooked.contains_key(name) {
+            self.ask_hooks(&[name]);
+        }
+        // Where the interpreter could not be asked, the module is taken to exist.
+        self.hooked.get(name).cloned().unwrap_or(Some(Module { hooked: true, ..Module::default() }))
+    }
+
+    pub fn ask_hooks(&mut self, names: &[&str]) {
         self.questions += 1;
-        let mut command = self.python.probe(PROBE, self.vars);
-        let ask = || process::ask(&mut command, &name, DEADLINE).ok()?.reply::<Spec>().ok();
-        let Some(spec) = (self.questions <= MAX_QUESTIONS).then(ask).flatten() else {
-            return Some(Module { hooked: true, ..Module::default() });
-        };
-        let code = match spec.origin.filter(|origin| origin.is_file()) {
-            Some(file) if file.extension().is_some_and(|kind| kind == "py") => Code::Source(file),
-            Some(file) if file.extension().is_some_and(|kind| kind == "so") => {
-                Code::Extension(file)
-            }
-            _ => Code::Opaque,
-        };
-        spec.found.then_some(Module { code, folders: spec.folders, hooked: true })
+        if self.questions > MAX_QUESTIONS {
+            return;
+        }
+        let finished = process::ask(&mut self.python.probe(PROBE, self.vars), &names, DEADLINE);
+        let specs: Vec<Option<Spec>> =
+            finished.map(|finished| finished.replies()).unwrap_or_default();
+        let modules = specs.into_iter().map(|spec| spec.map(Module::from));
+        self.hooked.extend(names.iter().map(|name| name.to_string()).zip(modules));
     }
 
     fn code_in(&mut self, folder: &Path, stem: &str) -> Option<Code> {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use super::finder::{Code, Finder, Module};
 use super::source::{self, Guard, Import};
-use crate::knowledge::imports::Component;
+use crate::knowledge::imports::{Component, IMPORTS};
 use crate::survey::native::open_file;
 
 /// The largest sources in the stack are a few megabytes; anything larger is not followed.
@@ -51,6 +51,8 @@ pub struct Graph<'a> {
     identifiers: HashMap<PathBuf, Rc<HashSet<String>>>,
     /// Whether sglang's `if _is_cuda:` blocks will run.
     on_cuda: bool,
+    /// Whether import hooks may lead to source that is worth following. Asking them costs a process.
+    editable: bool,
     component: &'static str,
     /// The extension modules reached, each with the component that came to it first.
     pub extensions: Vec<(&'static str, PathBuf)>,
@@ -60,8 +62,15 @@ pub struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(finder: Finder<'a>) -> Self {
+    pub fn new(mut finder: Finder<'a>) -> Self {
+        let editable = finder.python.distributions.iter().any(|distribution| distribution.editable);
+        if editable {
+            let components: Vec<_> =
+                IMPORTS.components.iter().map(|component| &*component.module).collect();
+            finder.ask_hooks(&components);
+        }
         Self {
+            editable,
             on_cuda: finder.python.torch.get().is_some_and(|torch| torch.cuda.is_some()),
             finder,
             modules: HashMap::new(),
@@ -77,12 +86,6 @@ impl<'a> Graph<'a> {
 
     /// The component's top-level module, if it is installed. A folder left by an uninstall is not.
     pub fn locate(&mut self, name: &str) -> Option<Rc<Module>> {
-        // Most components are absent from any one environment, and asking costs a process.
-        let editable =
-            self.finder.python.distributions.iter().any(|distribution| distribution.editable);
-        if !editable && self.finder.top_level(name).is_none() {
-            return None;
-        }
         self.find(name).filter(|module| module.code != Code::Namespace)
     }
 
@@ -101,7 +104,10 @@ impl<'a> Graph<'a> {
             return known.clone();
         }
         let found = match name.rsplit_once('.') {
-            None => self.finder.top_level(name).or_else(|| self.finder.through_hooks(name)),
+            None => self
+                .finder
+                .top_level(name)
+                .or_else(|| self.editable.then(|| self.finder.through_hooks(name))?),
             Some((parent, leaf)) => self.find(parent).and_then(|parent| {
                 let found = self.finder.within(&parent.folders, leaf)?;
                 Some(Module { hooked: parent.hooked, ..found })
@@ -239,7 +245,11 @@ impl<'a> Graph<'a> {
         }
         let submodule = format!("{package}.{name}");
         if self.find(&submodule).is_none() {
-            return false;
+            let foreign = self.finder.foreign_extension(&module.folders, name).is_some();
+            if foreign {
+                self.suspect(&submodule, Some(site), Doubt::NotFound);
+            }
+            return foreign;
         }
         // A name that the package binds itself, perhaps to a fallback, wins over the submodule.
         let bound = !self.reached.contains(&submodule)

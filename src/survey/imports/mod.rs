@@ -92,9 +92,8 @@ fn read_files(python: &Python, snapshot: &Snapshot, graph: &mut Graph, deep: boo
         let kt_kernel = threads.spawn(|| {
             native::try_kt_kernel(folders.get("kt_kernel")?, python, snapshot, &lazy_records)
         });
-        let payload = threads.spawn(|| {
-            Some(manifest.as_ref().map(|m: &Manifest| m.survey(search_path, &lazy_records, vars))?)
-        });
+        let payload =
+            threads.spawn(|| Some(manifest.as_ref()?.survey(search_path, &lazy_records, vars)));
         installed.iter().for_each(|component| graph.walk(component));
 
         let records: &Records = &lazy_records;

@@ -111,7 +111,8 @@ impl Court<'_, '_> {
                 || self
                     .sources_above(importer)
                     .iter()
-                    .any(|text| registers_module(text, name, false));
+                    .any(|text| registers_module(text, name, false))
+                || self.graph.finder.through_hooks(name).is_some();
             return (!excused).then(|| (name.into(), Problem::MissingModule, None));
         };
         let package = self.graph.find(parent)?;
