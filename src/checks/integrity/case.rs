@@ -33,7 +33,8 @@ impl<'a> Case<'a> {
         if cx.intent.building() && !cx.intent.needs_install() && imports.deep.get().is_none() {
             return not_applicable("a source build imports nothing of the stack");
         }
-        if imports.components.is_empty() && imports.damage.is_empty() {
+        if imports.components.is_empty() && imports.damage.is_empty() && imports.shadows.is_empty()
+        {
             return not_applicable("no package of the stack is installed");
         }
         Ok(Self { cx, python, imports })

@@ -8,6 +8,7 @@ mod pages;
 mod torch;
 
 pub use pages::WRONG_PYTHON;
+pub use torch::torch_releases_with;
 
 use super::integrity::case::{Case, Prediction};
 use super::{Context, Group, integrity};

@@ -14,6 +14,11 @@ use crate::survey::integrity::InstalledFile;
 use crate::survey::native::Native;
 use crate::survey::python::{Dependency, Distribution};
 
+/// The torch releases that export `symbol`, such as `<2.10`, where that is known.
+pub fn torch_releases_with(symbol: &str) -> Option<&'static str> {
+    IMPORTS.torch_symbols.get(symbol).map(String::as_str)
+}
+
 fn installed_torch(case: &Case) -> String {
     let described = || case.python.torch.get().map(|torch| torch.version.clone());
     case.python
@@ -25,12 +30,7 @@ fn installed_torch(case: &Case) -> String {
 
 pub fn other_torch(suit: &Suit, native: &Native, symbol: &str) -> Finding {
     let (name, torch) = (suit.name(), installed_torch(suit.case));
-    let fix = fit(
-        suit.case,
-        suit.owner(),
-        suit.module,
-        IMPORTS.torch_symbols.get(symbol).map(String::as_str),
-    );
+    let fix = fit(suit.case, suit.owner(), suit.module, torch_releases_with(symbol));
     let abi = |cxx11| if cxx11 { "the C++11" } else { "the pre-C++11" };
     let finding =
         match (symbol::string_abi(symbol).map(|abi| abi == StringAbi::Cxx11), native.torch_cxx11) {

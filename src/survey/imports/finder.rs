@@ -15,6 +15,8 @@ const PROBE: &str = include_str!("../../../probes/find_module.py");
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Each question starts the interpreter, and a gutted environment could raise hundreds.
 const MAX_QUESTIONS: usize = 16;
+/// Modules that every interpreter has, with no file and without listing them as built in.
+const ALWAYS_THERE: [&str; 3] = ["__main__", "_frozen_importlib", "_frozen_importlib_external"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Module {
@@ -100,7 +102,9 @@ impl<'a> Finder<'a> {
     }
 
     pub fn top_level(&mut self, name: &str) -> Option<Module> {
-        if name == "__main__" || self.python.builtin_modules.iter().any(|builtin| builtin == name) {
+        if ALWAYS_THERE.contains(&name)
+            || self.python.builtin_modules.iter().any(|builtin| builtin == name)
+        {
             return Some(Module::default());
         }
         self.within(self.search_path, name)
