@@ -2,7 +2,8 @@
 # packaging/trials/install.sh [git] [crate] [wheel]
 #
 # Installs the committed tree in each of the ways that docs/installing.md offers, outside the
-# checkout, and runs `preflight` there. Each is a release build; they share one target folder.
+# checkout, and runs `preflight` there. They share one target folder. Only the wheel is optimised:
+# the other two try what gets packaged, which the profile does not change.
 # Needs the tools of tests/setup/tools.sh (uv), binutils, and the crate and Python registries.
 set -euo pipefail
 
@@ -34,7 +35,7 @@ expect_commands() {
 
 # No package name is given, as in the README: a second package with a binary would break this.
 trial_git() {
-    cargo install --quiet --locked --git "file://$work/source" --root "$work/git"
+    cargo install --quiet --debug --locked --git "file://$work/source" --root "$work/git"
     expect_commands "$work/git/bin" kt kt-preflight
 }
 
@@ -46,7 +47,7 @@ trial_crate() {
     [ "$(stat --format %s "${crate[0]}")" -le $((10 * 1024 * 1024)) ] || fail "crates.io takes at most 10 MB"
     mkdir "$work/unpacked"
     tar --extract --file "${crate[0]}" --strip-components 1 --directory "$work/unpacked"
-    cargo install --quiet --locked --path "$work/unpacked" --root "$work/crate"
+    cargo install --quiet --debug --locked --path "$work/unpacked" --root "$work/crate"
     expect_commands "$work/crate/bin" kt kt-preflight
 }
 
