@@ -7,6 +7,8 @@ Each log is written to a temporary file, so it is read from the page cache. `gre
 case-insensitive phrase, on the same file in the same run, is the yardstick.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import random
@@ -22,8 +24,10 @@ def server(rng: random.Random) -> str:
     stamp = f"[2026-01-02 {rng.randrange(24):02}:{rng.randrange(60):02}:05 TP{rng.randrange(8)}]"
     return rng.choice(
         [
-            f"{stamp} Decode batch, #running-req: {rng.randrange(9)}, #token: {rng.randrange(9999)},"
-            f" token usage: 0.{rng.randrange(99)}, cuda graph: True, #queue-req: 0\n",
+            (
+                f"{stamp} Decode batch, #running-req: {rng.randrange(9)}, #token: {rng.randrange(9999)},"
+                f" token usage: 0.{rng.randrange(99)}, cuda graph: True, #queue-req: 0\n"
+            ),
             f"{stamp} Prefill batch, #new-seq: 1, #new-token: {rng.randrange(4096)}\n",
             f'{stamp} \x1b[32mINFO\x1b[0m: 10.0.0.{rng.randrange(255)} - "POST /v1/chat" 200 OK\n',
         ]
@@ -43,7 +47,8 @@ def errors(rng: random.Random) -> str:
     return (
         "Traceback (most recent call last):\n"
         + f'  File "/v/sglang/srt/managers/scheduler.py", line {rng.randrange(3000)}, in run\n'
-        "    result = self.run_batch(batch)\n" * 8
+        "    result = self.run_batch(batch)\n"
+        * 8
         + f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {rng.randrange(99)} MiB\n"
     )
 
