@@ -5,21 +5,25 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Instant;
 
-const PASSES: usize = 12;
+const PASSES: usize = 96;
+/// What a thread reads in one pass: little enough that some pass is never interrupted.
+const PASS_BYTES: usize = 24 << 20;
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// In GB/s: the best of several passes over `bytes`, shared out among the threads.
+/// In GB/s: the best of many passes, which cycle through `bytes` shared out among the threads.
 pub fn read_bandwidth(threads: usize, bytes: usize) -> f64 {
-    let share = (bytes / threads).max(1).next_multiple_of(HUGE_PAGE);
+    let share = (bytes / threads).max(1).next_multiple_of(PASS_BYTES);
     let start_together = Barrier::new(threads);
     let read = || {
         // Written by the thread that reads it, so that it lies on that thread's NUMA node.
         let buffer = huge_buffer(share);
+        let mut pieces = buffer.chunks_exact(PASS_BYTES).cycle();
         [(); PASSES].map(|()| {
+            let piece = pieces.next().unwrap_or_default();
             start_together.wait();
             let started = Instant::now();
-            touch_every_line(&buffer);
+            touch_every_line(piece);
             (started, Instant::now())
         })
     };
@@ -32,7 +36,7 @@ pub fn read_bandwidth(threads: usize, bytes: usize) -> f64 {
         Some(spans.iter().map(|passes| passes[pass].1).max()? - started)
     };
     let fastest = (0..PASSES).filter_map(duration).min().unwrap_or_default();
-    (share * threads) as f64 / fastest.as_secs_f64() / 1e9
+    (PASS_BYTES * threads) as f64 / fastest.as_secs_f64() / 1e9
 }
 
 /// Reads four streams at once, since one cannot keep a core's memory requests full. It is
