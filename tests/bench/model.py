@@ -125,11 +125,19 @@ def main():
                 json.loads(run.stdout)["model"]["experts"]["layers"]
                 == EXPERT_LAYERS * scale
             )
+            subprocess.run(
+                [*doctor, "--save", f"{folder}/machine"],
+                capture_output=True,
+                check=False,
+            )
+            alone, *_ = measure(
+                [kt, "doctor", "--from", f"{folder}/machine", "--model", folder]
+            )
             peer, _, run = measure([ENV / "bin/python", "-B", "-c", PEER, folder])
             run.check_returncode()
         print(
             f"{SHARDS * scale} shards, {count} tensors: {seconds:.2f} s, {memory:.0f} MB; "
-            f"safetensors takes {peer / seconds:.1f} times as long to list them"
+            f"the model alone {alone:.2f} s; safetensors takes {peer / alone:.1f} times that"
         )
 
 
