@@ -108,7 +108,7 @@ fn finding(case: &Case, fault: &ImportFault) -> Finding {
                 .map_or_else(|| Fix::new(format!("mend or remove {file}")), reinstall);
             new(UNUSABLE_MODULE.page, format!("{module} cannot be imported: {file} {why}")).fix(fix)
         }
-        (Problem::MissingName(name), _) => new(
+        (Problem::MissingName(name), Some(_)) => new(
             MISSING_NAME.page,
             format!("{importer} imports {name} from {module}, which {provider} does not have"),
         )

@@ -301,11 +301,8 @@ fn old_runtime(suit: &Suit, version: &str) -> Finding {
         "use a container with a newer distribution, or compile {} on this machine",
         suit.module
     );
-    if version.starts_with("GLIBC_") {
-        let message = format!(
-            "{name} needs glibc {}, which is newer than this system's",
-            &version["GLIBC_".len()..]
-        );
+    if let Some(release) = version.strip_prefix("GLIBC_") {
+        let message = format!("{name} needs glibc {release}, which is newer than this system's");
         return suit.finding(OLD_GLIBC.page, message).fix(Fix::new(elsewhere));
     }
     if !library.starts_with("libstdc++") && !library.starts_with("libgcc_s") {

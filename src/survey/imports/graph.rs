@@ -3,14 +3,16 @@
 //! An import inside a function, a `try` or an `if` is not followed, so nothing that a package treats
 //! as optional can raise an alarm.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use super::finder::{Code, Finder, Module};
-use super::source::{self, Guard, Import};
+use super::source::{self, Guard, Import, Outline};
 use crate::knowledge::imports::{Component, IMPORTS};
+use crate::survey::joined;
 use crate::survey::native::open_file;
 
 /// The largest sources in the stack are a few megabytes; anything larger is not followed.
@@ -47,7 +49,7 @@ pub struct Graph<'a> {
     pub finder: Finder<'a>,
     modules: HashMap<String, Option<Rc<Module>>>,
     reached: HashSet<String>,
-    pending: VecDeque<(Rc<str>, Rc<Module>)>,
+    pending: Vec<(Rc<str>, Rc<Module>)>,
     identifiers: HashMap<PathBuf, Rc<HashSet<String>>>,
     /// Whether sglang's `if _is_cuda:` blocks will run.
     on_cuda: bool,
@@ -75,7 +77,7 @@ impl<'a> Graph<'a> {
             finder,
             modules: HashMap::new(),
             reached: HashSet::new(),
-            pending: VecDeque::new(),
+            pending: Vec::new(),
             identifiers: HashMap::new(),
             component: "",
             extensions: Vec::new(),
@@ -93,8 +95,12 @@ impl<'a> Graph<'a> {
         self.component = &component.module;
         for name in component.entry_points() {
             self.reach(&name, None);
-            while let Some((name, module)) = self.pending.pop_front() {
-                self.follow(&name, &module);
+            while !self.pending.is_empty() {
+                let wave = std::mem::take(&mut self.pending);
+                let modules: Vec<&Module> = wave.iter().map(|(_, module)| &**module).collect();
+                for ((name, module), outline) in wave.iter().zip(outlines(&modules)) {
+                    self.follow(name, module, outline);
+                }
             }
         }
     }
@@ -156,42 +162,18 @@ impl<'a> Graph<'a> {
             return None;
         };
         self.reached.insert(name.into());
-        self.pending.push_back((name.into(), Rc::clone(&module)));
+        self.pending.push((name.into(), Rc::clone(&module)));
         Some(module)
     }
 
-    fn follow(&mut self, name: &Rc<str>, module: &Module) {
-        let file = match &module.code {
-            Code::Source(file) => file,
-            Code::Extension(file) => return self.extensions.push((self.component, file.clone())),
-            Code::Namespace | Code::Opaque => return,
-        };
-        let text = match read_source(file) {
-            Ok(text) if memchr::memchr(0, &text).is_none() => text,
-            Ok(_) => {
-                return self.suspect(
-                    name,
-                    None,
-                    Doubt::Unusable("holds NUL bytes, which Python refuses".into()),
-                );
-            }
-            Err(error) => {
-                return self.suspect(
-                    name,
-                    None,
-                    Doubt::Unusable(format!("cannot be read: {error}")),
-                );
-            }
-        };
-        let outline = source::outline(&text);
-        if let Some(offset) = outline.raises {
-            let (line, statement) = source::line_at(&text, offset);
-            self.suspect(
-                name,
-                None,
-                Doubt::Unusable(format!("always stops at line {line}: {statement}")),
-            );
+    fn follow(&mut self, name: &Rc<str>, module: &Module, outline: Result<Outline, String>) {
+        if let Code::Extension(file) = &module.code {
+            self.extensions.push((self.component, file.clone()));
         }
+        let outline = match outline {
+            Ok(outline) => outline,
+            Err(why) => return self.suspect(name, None, Doubt::Unusable(why)),
+        };
         if outline.extends_path {
             self.path_extenders.insert(top_of(name).into());
         }
@@ -268,6 +250,36 @@ impl<'a> Graph<'a> {
             module: module.into(),
             doubt,
         });
+    }
+}
+
+/// The outline of each module, read on several threads when there are enough of them.
+fn outlines(modules: &[&Module]) -> Vec<Result<Outline, String>> {
+    const FILES_FOR_A_THREAD: usize = 12;
+    static THREADS: LazyLock<usize> = LazyLock::new(|| {
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4))
+    });
+    let read =
+        |share: &[&Module]| share.iter().map(|module| outline_of(module)).collect::<Vec<_>>();
+    let mut shares = modules.chunks(modules.len().div_ceil(*THREADS).max(FILES_FOR_A_THREAD));
+    std::thread::scope(|threads| {
+        let own = shares.next().unwrap_or_default();
+        let others: Vec<_> = shares.map(|share| threads.spawn(move || read(share))).collect();
+        read(own).into_iter().chain(others.into_iter().flat_map(joined)).collect()
+    })
+}
+
+/// `Err` says why the module can never be imported.
+fn outline_of(module: &Module) -> Result<Outline, String> {
+    let Code::Source(file) = &module.code else { return Ok(Outline::default()) };
+    let text = read_source(file).map_err(|error| format!("cannot be read: {error}"))?;
+    if memchr::memchr(0, &text).is_some() {
+        return Err("holds NUL bytes, which Python refuses".into());
+    }
+    let outline = source::outline(&text);
+    match outline.raises.map(|offset| source::line_at(&text, offset)) {
+        Some((line, statement)) => Err(format!("always stops at line {line}: {statement}")),
+        None => Ok(outline),
     }
 }
 

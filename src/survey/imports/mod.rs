@@ -112,13 +112,21 @@ fn read_files(python: &Python, snapshot: &Snapshot, graph: &mut Graph, deep: boo
         modules.extend(IMPORTS.components.iter().map(|component| component.module.clone()));
         modules
             .extend(IMPORTS.forks.iter().map(|fork| fork.module.clone()).chain(["nvidia".into()]));
-        let overlaps = integrity::overlaps(records, &modules);
-        let (damage, files_checked) = integrity::damage(records, &modules, &overlaps, deep);
-        let unsound = unsound_packages(graph, records, &damage, &overlaps);
+        let files = threads.spawn(move || {
+            let overlaps = integrity::overlaps(records, &modules);
+            (integrity::damage(records, &modules, &overlaps, deep), overlaps)
+        });
+
+        let mut court = Court { graph, records, faults: Vec::new() };
+        court.hear(&BTreeSet::new());
+        let ((damage, files_checked), overlaps) = joined(files);
+        let unsound = unsound_packages(court.graph, records, &damage, &overlaps);
+        court.hear(&unsound);
+        let faults = court.faults;
         Imports {
             components: installed.iter().map(|component| component.module.clone()).collect(),
             modules_followed: graph.reached().count(),
-            faults: Court { graph, records, unsound: &unsound }.faults(),
+            faults,
             shadows: shadows::survey(graph, vars),
             gates: gates::survey(graph, records),
             cuda_builds: gates::cuda_builds(graph),

@@ -54,32 +54,36 @@ pub struct Statement {
 pub struct Court<'a, 'b> {
     pub graph: &'b mut Graph<'a>,
     pub records: &'b Records<'b>,
-    /// Packages that may disagree with themselves, being damaged, overwritten or a checkout.
-    pub unsound: &'b BTreeSet<String>,
+    pub faults: Vec<ImportFault>,
 }
 
 type Conviction = (String, Problem, Option<PathBuf>);
 
 impl Court<'_, '_> {
-    pub fn faults(&mut self) -> Vec<ImportFault> {
-        let mut faults: Vec<ImportFault> = Vec::new();
-        for suspect in std::mem::take(&mut self.graph.suspects) {
-            let Some((module, problem, culprit)) = self.convict(&suspect) else { continue };
-            if faults.iter().any(|fault| fault.module == module && fault.problem == problem) {
-                continue;
+    /// Judges the suspects, but leaves pending the names that a package imports from itself unless it
+    /// is `unsound`: a release that is as it was published agrees with itself.
+    pub fn hear(&mut self, unsound: &BTreeSet<String>) {
+        let is_due = |suspect: &mut Suspect| match (&suspect.doubt, &suspect.site) {
+            (Doubt::Names(_), Some(site)) => {
+                let package = top_of(&suspect.module);
+                package != top_of(&site.importer) || unsound.contains(package)
             }
-            faults.push(ImportFault {
-                component: suspect.component.into(),
-                module,
-                problem,
-                culprit: culprit.map(|file| self.records.describe(&file)),
-                statement: suspect.site.and_then(|site| self.statement(&site)),
-            });
-            if faults.len() == MAX_FAULTS {
+            _ => true,
+        };
+        let due: Vec<Suspect> = self.graph.suspects.extract_if(.., is_due).collect();
+        for suspect in due {
+            if self.faults.len() == MAX_FAULTS {
                 break;
             }
+            let Some((module, problem, culprit)) = self.convict(&suspect) else { continue };
+            if self.faults.iter().any(|fault| fault.module == module && fault.problem == problem) {
+                continue;
+            }
+            let statement = suspect.site.and_then(|site| self.statement(&site));
+            let culprit = culprit.map(|file| self.records.describe(&file));
+            let component = suspect.component.into();
+            self.faults.push(ImportFault { component, module, problem, culprit, statement });
         }
-        faults
     }
 
     fn convict(&mut self, suspect: &Suspect) -> Option<Conviction> {
@@ -90,10 +94,6 @@ impl Court<'_, '_> {
             }
             (Doubt::NotFound, site) => self.absent_module(name, site.as_ref()),
             (Doubt::Names(names), Some(site)) => {
-                // A release that is as it was published agrees with itself.
-                if top_of(name) == top_of(&site.importer) && !self.unsound.contains(top_of(name)) {
-                    return None;
-                }
                 names.iter().find_map(|wanted| self.absent_name(name, wanted, site))
             }
             (Doubt::Names(_), None) => None,

@@ -231,7 +231,7 @@ impl Run<'_> {
             }
             let failure = failure::explain(root, fault, &self.process, self.plan.records);
             // Other packages may supply a symbol in ways that are not modelled, through ctypes.
-            if !(failure.is_unattributed() && !self.belongs_to_stack(root))
+            if (self.belongs_to_stack(root) || !failure.is_unattributed())
                 && !self.native.failures.iter().any(|known| known.repeats(&failure))
             {
                 self.native.failures.push(failure);

@@ -159,7 +159,7 @@ fn recorded_files(info: &Path) -> Vec<String> {
     let mut reader =
         csv::ReaderBuilder::new().has_headers(false).from_path(info.join("RECORD")).unwrap();
     let paths = reader.records().map(|row| row.unwrap()[0].to_owned());
-    paths.filter(|path| !path.starts_with("..") && !path.starts_with("bin/")).collect()
+    paths.filter(|path| !path.starts_with("..")).collect()
 }
 
 /// The findings about imports that stand on their own, as `error abi.undefined-symbol`.
