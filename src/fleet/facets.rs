@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::checks;
-use crate::report::{Policy, Report, Severity};
+use crate::report::{Policy, Report, Severity, shell_line};
 use crate::survey::gpu::Device;
 use crate::survey::{Fact, Snapshot};
 use crate::words::{GIB, bytes, list};
@@ -38,6 +38,15 @@ pub fn of(snapshot: &Snapshot) -> Facets {
         if let Some(driver) = &gpu.driver {
             put("gpu driver", &format!("{} (CUDA {})", driver.version, driver.cuda));
         }
+    }
+    if let Some(tools) = snapshot.toolchain.get() {
+        for (name, tool) in [("cc", &tools.c), ("c++", &tools.cxx), ("cmake", &tools.cmake)] {
+            put(&format!("tool {name}"), &tool.get().map(ToString::to_string).unwrap_or_default());
+        }
+        put("tool nvcc", &tools.cuda.toolkit.get().map(ToString::to_string).unwrap_or_default());
+    }
+    if let Some(launch) = snapshot.launch.get() {
+        put("launch command", &shell_line(&launch.command.argv()));
     }
     if let Some(python) = snapshot.python.get() {
         put("python version", &python.version);

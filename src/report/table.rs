@@ -1,19 +1,34 @@
 //! The report for a terminal: a line an area, then detail only where something is wrong.
 
+use std::collections::HashSet;
+
 use comfy_table::{ContentArrangement, Table, presets};
 use console::Style as Ink;
 
 use super::{Block, Finding, State, Style, Verdict, printable, shell_line};
 
+const LONG_COMMAND: usize = 160;
+
 pub fn render(verdict: &Verdict, style: Style) -> String {
     let mut paragraphs = vec![areas(verdict, style)];
     paragraphs.extend(verdict.report.blocks.iter().map(|detail| block(detail, style)));
     paragraphs.push(checks(verdict, style));
-    paragraphs.extend(verdict.findings().iter().map(|f| finding(verdict, f, style)));
+    let mut shown = HashSet::new();
+    paragraphs.extend(verdict.findings().iter().map(|f| once(&finding(verdict, f, style), &mut shown)));
     let closing = verdict.closing_line();
     paragraphs.push(paint(&closing, closing.split(':').next().unwrap_or_default(), style));
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     paragraphs.join("\n\n") + "\n"
+}
+
+/// Every finding about a launch command carries the whole corrected command; one copy is enough.
+fn once(finding: &str, shown: &mut HashSet<String>) -> String {
+    let (start, last) = finding.rsplit_once("\n    ").unwrap_or_default();
+    if last.len() > LONG_COMMAND && !last.contains('\n') && !shown.insert(last.into()) {
+        format!("{start}\n    # the same command as above")
+    } else {
+        finding.into()
+    }
 }
 
 /// Colours the first `word` in `text` by its meaning.
