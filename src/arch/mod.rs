@@ -25,6 +25,6 @@ mod target;
 
 pub use cpu::{CpuLevel, Features, Variant};
 pub use cuda_version::CudaVersion;
-pub use routing::{Code, Form, Route, route};
+pub use routing::{Code, Form, route};
 pub use sm::{GpuTarget, Sm, Suffix};
 pub use target::{Target, parse_targets};

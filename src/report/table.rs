@@ -14,7 +14,8 @@ pub fn render(verdict: &Verdict, style: Style) -> String {
     paragraphs.extend(verdict.report.blocks.iter().map(|detail| block(detail, style)));
     paragraphs.push(checks(verdict, style));
     let mut shown = HashSet::new();
-    paragraphs.extend(verdict.findings().iter().map(|f| once(&finding(verdict, f, style), &mut shown)));
+    paragraphs
+        .extend(verdict.findings().iter().map(|f| once(&finding(verdict, f, style), &mut shown)));
     let closing = verdict.closing_line();
     paragraphs.push(paint(&closing, closing.split(':').next().unwrap_or_default(), style));
     paragraphs.retain(|paragraph| !paragraph.is_empty());

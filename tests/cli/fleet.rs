@@ -20,13 +20,13 @@ const FIRST_RELEASE: &str = "fixtures/snapshots/schema-1.json";
 
 fn a_snapshot_gives_the_findings_of_its_machine() -> Done {
     let sandbox = Sandbox::new();
+    let home = regex::Regex::new(r"/home/[\w.-]+").unwrap();
     for env in ["healthy", "readme-install", "sglkernel-abi", "sglang-over-kt"] {
         let mut doctor = sandbox.kt("doctor --format json --arch sm89 --save saved.json --python");
         let live = doctor.arg(real_env(env)?).finish();
         let saved = sandbox.kt("doctor --format json --from saved.json").env("PATH", "").finish();
-        let unmasked = regex::Regex::new(r"/home/[\w.-]+").unwrap();
         let findings =
-            |ran: &Ran| unmasked.replace_all(&ran.json()["findings"].to_string(), "").into_owned();
+            |ran: &Ran| home.replace_all(&ran.json()["findings"].to_string(), "").into_owned();
         assert_eq!((saved.code, findings(&saved)), (live.code, findings(&live)), "{env}");
         assert!(sandbox.path("saved.json").metadata().unwrap().len() < 256 << 10);
     }
