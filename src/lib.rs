@@ -13,6 +13,7 @@ mod config;
 mod cuda;
 mod cure;
 mod fleet;
+mod folders;
 mod formats;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]

@@ -13,6 +13,7 @@ use super::compile::Staged;
 use super::manifest::{self, Entry, Manifest, Unusable};
 use super::pages;
 use crate::arch::Target;
+use crate::folders;
 use crate::formats::text;
 use crate::process;
 use crate::report::{Finding, Fix, Severity};
@@ -40,12 +41,9 @@ pub(super) struct Writer {
 impl Store {
     /// The store of `--artifacts`, or else the user's cache. Nothing is read or made yet.
     pub fn open(named: Option<&Path>) -> Self {
-        let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-        let cache = [xdg, std::env::home_dir().map(|home| home.join(".cache"))];
-        let cache = cache.into_iter().flatten().find(|folder| folder.is_absolute());
         let folder = match named {
             Some(named) => std::path::absolute(named).ok(),
-            None => cache.map(|cache| cache.join("kt-preflight/artifacts")),
+            None => folders::cache().map(|cache| cache.join("artifacts")),
         };
         Self { folder, named: named.is_some() }
     }

@@ -200,8 +200,8 @@ mod tests {
     #[test]
     fn fixes_merge_into_one_command_for_each_action() {
         let findings = errors([
-            Fix::new("").reinstall(["sglang_kt"]).install(["torch>=2.9"]),
-            Fix::new("").uninstall(["sglang"]).reinstall(["sglang-kt"]),
+            Fix::new("").packages(Action::Reinstall, ["sglang_kt"]).install(["torch>=2.9"]),
+            Fix::new("").uninstall(["sglang"]).packages(Action::Reinstall, ["sglang-kt"]),
             Fix::new("")
                 .install(["torch<2.10", "triton"])
                 .packages(Action::InstallAlone, ["triton"]),
@@ -238,7 +238,7 @@ mod tests {
         let mut findings = errors([
             Fix::new("").install(["a"]),
             Fix::new("").install(["b"]),
-            Fix::new("").reinstall(["kt-kernel"]),
+            Fix::new("").packages(Action::Reinstall, ["kt-kernel"]),
         ]);
         findings[0].severity = Severity::Note;
         findings[1].waived = Some("known".into());

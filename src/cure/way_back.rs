@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 
+use crate::folders;
 use crate::formats::text;
 use crate::report::{Action, Fix, Platform, printable};
 use crate::survey::python::{Distribution, Python};
@@ -18,11 +19,8 @@ pub struct WayBack {
 impl WayBack {
     /// Writes a requirements file of its own, which no later run replaces.
     pub fn save(python: &Python) -> Result<Self> {
-        let state =
-            std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         let folder =
-            state.context("cannot save the package list: set HOME or XDG_STATE_HOME")?.join("kt");
+            folders::state().context("cannot save the package list: set HOME or XDG_STATE_HOME")?;
         let file = write(&folder, &requirements(python)).with_context(|| {
             format!("nothing was changed, because the package list cannot be saved in {} (XDG_STATE_HOME moves it)", folder.display())
         })?;

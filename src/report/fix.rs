@@ -74,10 +74,6 @@ impl Fix {
         self.packages(Action::Install, requirements)
     }
 
-    pub fn reinstall(self, requirements: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.packages(Action::Reinstall, requirements)
-    }
-
     pub fn uninstall(self, names: impl IntoIterator<Item = impl ToString>) -> Self {
         self.packages(Action::Uninstall, names)
     }

@@ -154,7 +154,7 @@ mod tests {
 
     #[test]
     fn packages_follow_the_installer() {
-        let fix = Fix::new("").uninstall(["sglang"]).reinstall(["sglang-kt<0.8"]);
+        let fix = Fix::new("").uninstall(["sglang"]).packages(Action::Reinstall, ["sglang-kt<0.8"]);
         let mut platform =
             Platform { python: Some("/my env/python".into()), ..Platform::default() };
         assert_eq!(lines(&platform, &fix)[0], "'/my env/python' -m pip uninstall --yes sglang");

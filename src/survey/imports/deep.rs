@@ -99,7 +99,7 @@ pub fn survey(
 
 /// In the temporary folder, unless that is too small for the payload, as a tmpfs often is.
 fn scratch(room: u64) -> std::io::Result<Scratch> {
-    match payload::user_cache().filter(|_| payload::obstacle(&std::env::temp_dir(), room).is_some())
+    match crate::folders::cache().filter(|_| payload::obstacle(&std::env::temp_dir(), room).is_some())
     {
         Some(cache) => std::fs::create_dir_all(&cache).and_then(|()| Scratch::new_in(&cache)),
         None => Scratch::new(),

@@ -11,7 +11,7 @@ use super::digest::{self, Verified};
 use super::records::{InstalledFile, Records};
 use crate::formats::text;
 use crate::survey::Vars;
-use crate::words;
+use crate::{folders, words};
 
 pub const CACHE_VARIABLE: &str = "SGL_KERNEL_KT_CACHE_DIR";
 const SOURCE_LIMIT: u64 = 1 << 20;
@@ -119,7 +119,7 @@ impl Manifest {
     }
 
     pub fn survey(&self, search_path: &[PathBuf], records: &Records, vars: &Vars) -> Payload {
-        let verified = Verified { folder: user_cache().map(|cache| cache.join("kt/verified")) };
+        let verified = Verified { folder: folders::cache().map(|cache| cache.join("verified")) };
         let locate = |module: &String| {
             let candidates =
                 || search_path.iter().map(|entry| entry.join(module).join("payload.part"));
@@ -171,7 +171,8 @@ fn differs_from_record(path: &Path, records: &Records) -> bool {
         .is_some_and(|hash| digest::sha256(&[path]).ok() != Some(hash))
 }
 
-pub fn user_cache() -> Option<PathBuf> {
+/// As sgl_kernel finds it: unlike the XDG rules, it takes a relative folder too.
+fn user_cache() -> Option<PathBuf> {
     let named = std::env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
     named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))
 }
