@@ -15,7 +15,7 @@ const HOME: &str = "/home/USER";
 #[rustfmt::skip]
 const COMMON_NAMES: &[&str] = &[
     "root", "user", "admin", "localhost", "ubuntu", "debian", "app", "bin", "lib", "usr", "dev",
-    "env", "opt", "tmp", "python", "conda", "cuda", "nvidia", "cpu", "gpu", "build", "serve",
+    "env", "opt", "tmp", "home", "python", "conda", "cuda", "nvidia", "cpu", "gpu", "build", "serve",
     "install", "native", "model", "models", "server", "sglang", "transformers", "test", "kt",
 ];
 

@@ -5,6 +5,8 @@ Both sides are timed by the GPU's clock with their inputs already there, and the
 grouped by expert. PyTorch's work is replayed as a CUDA graph, so that Python costs it nothing.
 """
 
+from __future__ import annotations
+
 import argparse
 import json
 import random

@@ -114,7 +114,7 @@ fn windows_editors_change_nothing() -> Done {
 fn input_past_the_limits_is_refused() -> Done {
     let sandbox = Sandbox::new();
     doctor(&sandbox, format!("arch = {}", "[".repeat(100_000)), "").exits(2).says("kt.toml");
-    for endless in ["--config /dev/zero", "--from /dev/zero"] {
+    for endless in ["--config /dev/zero", "--no-config --from /dev/zero"] {
         sandbox
             .kt_within_memory(256, &format!("doctor {endless}"))
             .finish()

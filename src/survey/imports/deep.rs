@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::folders;
 use crate::knowledge::imports::IMPORTS;
 use crate::process::{self, Scratch};
 use crate::survey::Vars;
@@ -99,8 +100,8 @@ pub fn survey(
 
 /// In the temporary folder, unless that is too small for the payload, as a tmpfs often is.
 fn scratch(room: u64) -> std::io::Result<Scratch> {
-    match crate::folders::cache().filter(|_| payload::obstacle(&std::env::temp_dir(), room).is_some())
-    {
+    let too_small = payload::obstacle(&std::env::temp_dir(), room).is_some();
+    match folders::cache().filter(|_| too_small) {
         Some(cache) => std::fs::create_dir_all(&cache).and_then(|()| Scratch::new_in(&cache)),
         None => Scratch::new(),
     }

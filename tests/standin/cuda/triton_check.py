@@ -7,6 +7,8 @@ Usage: triton_check.py LIBCUDA
 Prints a JSON list with each case's matrix instructions and its number of wrong results.
 """
 
+from __future__ import annotations
+
 import ctypes
 import json
 import re
