@@ -8,6 +8,8 @@ use crate::report::Severity;
 const MOST_GUESSES: usize = 3;
 /// Matches within this many lines of each other are taken for one incident.
 const INCIDENT: u64 = 40;
+/// How many of a log's last lines can show where it hangs.
+const LAST_WORDS: u64 = 2;
 
 pub struct Fault<'a> {
     pub signature: &'static Signature,
@@ -59,6 +61,9 @@ pub fn diagnose(reading: &Reading) -> Vec<Fault<'_>> {
                 .map(|at| warnings.remove(at)),
         );
     }
+    if errors.is_empty() {
+        warnings.splice(..0, lead(reading));
+    }
     for hit in symptoms.iter().map(|symptom| symptom.hit).chain(&reading.effect) {
         if let Some(cause) = errors.iter_mut().rfind(|cause| cause.hit.line < hit.line) {
             cause.effects.push(hit);
@@ -82,6 +87,17 @@ pub fn diagnose(reading: &Reading) -> Vec<Fault<'_>> {
         }
     }
     faults
+}
+
+/// The step at which a log without a known cause failed or stopped.
+fn lead(reading: &Reading) -> Option<Fault<'_>> {
+    let failed = reading.shows_failure();
+    let counts = |(signature, hit): &(&Signature, &Hit)| match signature.kind {
+        Kind::Stall => !failed && hit.line + LAST_WORDS > reading.lines,
+        _ => failed,
+    };
+    let mut leads = reading.leads().filter(counts);
+    leads.find_map(|(signature, hit)| fault(reading, signature, Voice::Error, hit))
 }
 
 /// Whether a warning, in a log with no better cause, is to be taken as the cause.

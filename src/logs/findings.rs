@@ -7,6 +7,7 @@ use super::fixes;
 use super::live::Live;
 use super::pages::{DIAGNOSIS, finding_page};
 use super::reading::{Hit, Reading};
+use super::releases::{self, Change};
 use super::tables::{Cause, Stage};
 use super::template::fill;
 use crate::report::{Area, Finding, Fix, Report, Severity, Skipped, pass};
@@ -98,9 +99,12 @@ fn findings(fault: &Fault, all: &[Fault], live: Option<&Live>) -> Vec<Finding> {
     let worded = guesses.iter().enumerate().map(|(index, cause)| {
         let severity =
             if index == 0 { fault.severity } else { fault.severity.min(Severity::Warning) };
-        let says = fill(&cause.says, &fault.values);
+        let change = releases::change(cause, &fault.hit.values);
+        let says = change.as_ref().map_or_else(|| fill(&cause.says, &fault.values), Change::says);
+        let fix = change.map(|change| change.fix()).or_else(|| fixes::of(cause, &fault.values));
         let message = match index {
             _ if severity == Severity::Note => format!("harmless: {says}"),
+            0 if fault.signature.kind.is_lead() => format!("the usual cause at this step: {says}"),
             0 => says,
             _ => format!("or, less likely: {says}"),
         };
@@ -117,7 +121,7 @@ fn findings(fault: &Fault, all: &[Fault], live: Option<&Live>) -> Vec<Finding> {
                     .then(|| format!("guess {} of {}{tell}", index + 1, guesses.len())),
             )
             .evidence_from(live.and_then(|live| live.doubt(cause)))
-            .fix(fixes::of(cause, &fault.values));
+            .fix(fix);
         explainers(cause, all).fold(finding, Finding::caused_by)
     });
     worded.collect()

@@ -7,6 +7,7 @@ mod live;
 mod pages;
 mod pattern;
 mod reading;
+mod releases;
 mod scan;
 mod tables;
 mod template;

@@ -13,6 +13,7 @@ pub enum Role {
     Signature(usize),
     Effect,
     Unexplained,
+    Lead(usize),
     Clue(&'static str),
 }
 
@@ -38,6 +39,8 @@ pub struct Hit {
 pub struct Reading {
     pub lines: u64,
     hits: BTreeMap<(usize, Voice), Hit>,
+    /// The first match of each lead, and the last of each stall.
+    leads: BTreeMap<usize, Hit>,
     pub clues: BTreeMap<&'static str, Hit>,
     /// The first line that says only that something failed.
     pub effect: Option<Hit>,
@@ -62,6 +65,12 @@ impl Reading {
                 let voice = if voice == Voice::Warning && in_full { Voice::Error } else { voice };
                 self.hits.entry((index, voice)).or_insert_with(hit).times += 1;
             }
+            Role::Lead(index) if SIGNATURES[index].kind == Kind::Stall => {
+                self.leads.insert(index, hit());
+            }
+            Role::Lead(index) if voice == Voice::Error => {
+                self.leads.entry(index).or_insert_with(hit).times += 1
+            }
             Role::Success(stage) => self.succeed(stage, line),
             Role::Effect if voice == Voice::Error => {
                 self.effect.get_or_insert_with(hit);
@@ -70,7 +79,7 @@ impl Reading {
             Role::Unexplained if voice == Voice::Error => {
                 self.unexplained.get_or_insert_with(hit).times += 1
             }
-            Role::Ignored | Role::Effect | Role::Unexplained => {}
+            Role::Ignored | Role::Effect | Role::Unexplained | Role::Lead(_) => {}
         }
     }
 
@@ -93,11 +102,17 @@ impl Reading {
             !survived
         });
         self.unexplained.take_if(|hit| hit.line > self.failed_at);
+        self.leads.retain(|_, hit| hit.line <= self.failed_at);
     }
 
     /// In the order of the tables.
     pub fn hits(&self) -> impl Iterator<Item = (&'static Signature, Voice, &Hit)> {
         self.hits.iter().map(|(&(index, voice), hit)| (&SIGNATURES[index], voice, hit))
+    }
+
+    /// In the order of their table, which puts the narrowest step first.
+    pub fn leads(&self) -> impl Iterator<Item = (&'static Signature, &Hit)> {
+        self.leads.iter().map(|(&index, hit)| (&SIGNATURES[index], hit))
     }
 
     /// Whether the log shows a failure that no success follows.

@@ -87,11 +87,16 @@ impl Scanner {
         add(&MARKS.ignored, Role::Ignored);
         add(&MARKS.installed, Role::Success(Stage::Installing));
         add(&MARKS.serving, Role::Success(Stage::Running));
-        for (index, signature) in SIGNATURES.iter().enumerate() {
+        let (leads, others): (Vec<_>, Vec<_>) =
+            SIGNATURES.iter().enumerate().partition(|(_, signature)| signature.kind.is_lead());
+        for (index, signature) in others {
             add(&signature.patterns, Role::Signature(index));
         }
         add(&MARKS.effects, Role::Effect);
         add(&MARKS.unexplained, Role::Unexplained);
+        for (index, signature) in leads {
+            add(&signature.patterns, Role::Lead(index));
+        }
         for (name, group) in &MARKS.clues {
             add(group, Role::Clue(name));
         }
@@ -110,14 +115,15 @@ impl Scanner {
         for (index, places) in self.places(window).into_iter().enumerate() {
             let (pattern, role) = self.patterns[index];
             let is_clue = matches!(role, Role::Clue(_));
+            let shares_text = is_clue || matches!(role, Role::Lead(_));
             let spans = places.into_iter().flat_map(|place| {
                 let place = window.whole_lines(place);
                 let found = pattern.regex().find_iter(&window.text[place.clone()]);
                 found.map(move |found| place.start + found.start()..place.start + found.end())
             });
-            // A clue only has to be seen, and may share its text with anything.
+            // A clue only has to be seen.
             for span in spans.take(if is_clue { 2 } else { usize::MAX }) {
-                if is_clue || !claimed[span.clone()].contains(&true) {
+                if shares_text || !claimed[span.clone()].contains(&true) {
                     claimed[span.clone()].fill(true);
                     matches.push(Match { pattern: index, span });
                 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::pattern::Pattern;
 
 /// In order of precedence: where two signatures match the same text, the earlier one has it.
-const SIGNATURE_FILES: [(Stage, &str); 10] = [
+const SIGNATURE_FILES: [(Stage, &str); 11] = [
     (Stage::Running, include_str!("../knowledge/logs/harmless.toml")),
     (Stage::Running, include_str!("../knowledge/logs/native.toml")),
     (Stage::Running, include_str!("../knowledge/logs/python.toml")),
@@ -20,6 +20,7 @@ const SIGNATURE_FILES: [(Stage, &str); 10] = [
     (Stage::Running, include_str!("../knowledge/logs/machine.toml")),
     (Stage::Installing, include_str!("../knowledge/logs/install.toml")),
     (Stage::Running, include_str!("../knowledge/logs/general.toml")),
+    (Stage::Running, include_str!("../knowledge/logs/leads.toml")),
 ];
 
 pub static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(|| {
@@ -61,6 +62,16 @@ pub enum Kind {
     /// A fault that need not stop the program.
     Warning,
     Harmless,
+    /// Shows only which step failed, so its causes are the usual ones of that step.
+    Lead,
+    /// A lead that counts only as the last words of a log with no error.
+    Stall,
+}
+
+impl Kind {
+    pub fn is_lead(self) -> bool {
+        matches!(self, Self::Lead | Self::Stall)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -97,6 +108,8 @@ pub struct Cause {
     /// The ids of findings that follow from this one.
     pub explains: Vec<String>,
     pub says: String,
+    /// The hole whose name, if releases.toml dates it, gives a better message and fix.
+    pub dated: Option<String>,
     pub detail: Option<String>,
     /// What would show that this cause is the true one of several.
     pub tell: Option<String>,

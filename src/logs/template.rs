@@ -1,6 +1,7 @@
 //! Fills the texts of a cause with what its pattern matched: `{name}`, `{name|filter}`, `{name?default}`.
 
 use super::pattern::Values;
+use super::releases;
 use crate::arch::GpuTarget;
 use crate::checks::native::torch_releases_with;
 use crate::formats::elf::symbol::{self, StringAbi};
@@ -34,6 +35,10 @@ fn apply(filter: &str, value: &str) -> Option<String> {
         "name" => value.rsplit('/').next().map(String::from),
         "top" => value.split('.').next().map(String::from),
         "package" => package_of(value),
+        "advice" => {
+            let module = package_of(value).or_else(|| apply("top", value))?;
+            releases::advice(&module).map(|advice| format!("; {advice}"))
+        }
         "demangle" => Some(symbol::demangle(value)),
         "torch-hint" => torch_hint(value),
         "first-cuda" => first_cuda(value),

@@ -28,6 +28,7 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
         r"\([\w .]*pid=[^)]*\)",
         r"(?:(?:\d{4}[-/])?\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?",
         r"[A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d \S+ \S+:",
+        r"[IWE]\d{4} ",
         r"(?:DEBUG|INFO|WARNING|ERROR):? ",
         r"std(?:out|err) [FP] ",
         r"#\d+ \d+\.\d+ ",
@@ -114,7 +115,7 @@ impl Window {
         if let Some(end) = self.text.last_mut().filter(|_| continues) {
             *end = b'\r';
         }
-        let warned = prefix.windows(4).any(|word| word == b"WARN" || word == b"warn");
+        let warned = prefix.windows(4).any(is_warning_level);
         let (start, squeezed_start) = (self.text.len(), self.squeezed.len());
         self.lines.push(Line { number: raw.number, warned, start, squeezed_start });
         self.text.extend_from_slice(body);
@@ -172,6 +173,15 @@ impl Window {
     /// The number of the last line that holds any text.
     pub fn last_number(&self) -> u64 {
         self.lines.last().map_or(0, |line| line.number)
+    }
+}
+
+/// torch's loggers write the level as one letter before the date: `W0905` or `[W905`.
+fn is_warning_level(word: &[u8]) -> bool {
+    match word {
+        b"WARN" | b"warn" => true,
+        [b'W', date @ ..] => date.iter().all(u8::is_ascii_digit),
+        _ => false,
     }
 }
 

@@ -58,7 +58,7 @@ fn real_compilers_and_installers_are_understood() -> Done {
         ),
         (
             env.join("bin/python"),
-            "-c __import__('ctypes').CDLL('libnccl.so.9')",
+            "-c __import__('ctypes').CDLL('libcudart.so.9')",
             "abi.cuda-mismatch",
         ),
     ];
