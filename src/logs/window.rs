@@ -31,7 +31,7 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
         r"[IWE]\d{4} ",
         r"(?:DEBUG|INFO|WARNING|ERROR):? ",
         r"std(?:out|err) [FP] ",
-        r"#\d+ \d+\.\d+ ",
+        r"(?:#\d+ )?\d+\.\d+ ",
         r"\d+: ",
         r"[\w.-]+ +\| ",
     ];

@@ -16,6 +16,8 @@ pub fn tests() -> Vec<Test> {
         an_ambiguous_log_ranks_three_causes,
         independent_faults_are_all_reported,
         an_unknown_error_is_undecided_and_pointed_at,
+        a_failed_step_ranks_its_usual_causes_and_stays_undecided,
+        a_log_that_goes_on_shows_no_hang,
         any_way_of_saving_the_log_gives_the_same_findings,
         a_log_cannot_write_to_the_terminal_or_choose_a_package,
         an_id_gives_its_page,
@@ -107,6 +109,27 @@ fn an_unknown_error_is_undecided_and_pointed_at() -> Done {
         .exits(3)
         .says("only that something failed");
     explain_as("explain -", "").exits(3).says("no cause found");
+    Ok(())
+}
+
+fn a_failed_step_ranks_its_usual_causes_and_stays_undecided() -> Done {
+    let cut = "RuntimeError: Ninja build failed.\n";
+    let ran = explain(cut).exits(3).says("the usual cause at this step");
+    assert!(ran.ids("error").is_empty());
+    assert_eq!(ran.ids("warning").len(), 3);
+    let whole = explain(format!("sh: 1: nvcc: not found\n{cut}")).exits(1);
+    assert!(whole.ids("warning").is_empty());
+    Ok(())
+}
+
+fn a_log_that_goes_on_shows_no_hang() -> Done {
+    let waiting = "loading blk.9.attn_norm.weight to cuda\nloading output_norm.weight to cuda\n\
+                   Getting inference context from sched_client.\nsched_rpc started with PID: 7\n";
+    assert_eq!(explain(waiting).exits(3).ids("warning")[0], "launch.old-stack-setup");
+    for rest in ["Application startup complete.", "Chat:", "one\ntwo"] {
+        let report = explain(format!("{waiting}{rest}")).exits(3).json();
+        assert_eq!(report["findings"], serde_json::json!([]), "{rest}");
+    }
     Ok(())
 }
 
