@@ -11,9 +11,10 @@ pub const DIAGNOSIS: Page = page(
     "log.no-cause",
     "The log shows no cause that kt knows",
     "The log ends in success, holds no error, was cut before the error, or holds an error that no \
-     signature knows; the message says which, and the exit status is 3. Save standard error too \
-     (`2>&1 | tee LOG`), and pass `-v` to pip. A hang or wrong answers leave nothing in a log: use \
-     `kt doctor -- LAUNCH COMMAND` and `kt run` for those.",
+     signature knows; the message says which, and the exit status is 3. Where the log shows \
+     which step failed or hangs, that step's usual causes follow as warnings. Save standard error \
+     too (`2>&1 | tee LOG`), and pass `-v` to pip. Most hangs and wrong answers leave nothing in a \
+     log: use `kt doctor -- LAUNCH COMMAND` and `kt run` for those.",
 );
 
 pub const PAGES: &[Page] = &[
