@@ -35,8 +35,14 @@ struct Header {
 }
 
 pub fn load(path: &Path) -> Result<Snapshot> {
-    let read = || parse(&text::read(path, SIZE_LIMIT)?);
+    let read = || parse(unfenced(&text::read(path, SIZE_LIMIT)?));
     read().with_context(|| format!("cannot read the snapshot {}", path.display()))
+}
+
+/// Snapshots are pasted into issues, and come back with their Markdown fence.
+fn unfenced(text: &str) -> &str {
+    let inside = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(text, |inside| inside.trim_start_matches("json"))
 }
 
 fn parse(text: &str) -> Result<Snapshot> {

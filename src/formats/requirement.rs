@@ -40,10 +40,26 @@ impl Dependency {
             both if both.is_empty() => return None,
             both if both == ours => self.specifier.clone(),
             both if both == theirs => other.specifier.clone(),
-            _ => format!("{},{}", self.specifier, other.specifier),
+            _ => without_redundancy(&format!("{},{}", self.specifier, other.specifier)),
         };
         Some(Self { name: self.name.clone(), specifier })
     }
+}
+
+/// `>=2,<3` for `>=1,<3,>=2`.
+fn without_redundancy(specifier: &str) -> String {
+    let range =
+        |clauses: &[&str]| clauses.join(",").parse::<VersionSpecifiers>().ok().map(Ranges::from);
+    let mut kept: Vec<_> = specifier.split(',').collect();
+    let whole = range(&kept);
+    for index in (0..kept.len()).rev() {
+        let others = [&kept[..index], &kept[index + 1..]].concat();
+        if range(&others) == whole {
+            kept = others;
+        }
+    }
+    kept.sort_by_key(|clause| !clause.starts_with('>'));
+    kept.join(",")
 }
 
 impl fmt::Display for Dependency {
@@ -76,6 +92,7 @@ mod tests {
             ("t>=2", "t==2.9.1", Some("t==2.9.1")),
             ("t", "t<3", Some("t<3")),
             ("t>=2", "t<3", Some("t>=2,<3")),
+            ("t>=1.26,<2.7", "t>=2.0.2", Some("t>=2.0.2,<2.7")),
             ("t==2.9.1", "t==2.9.1+cu128", Some("t==2.9.1+cu128")),
             ("t>=2.10,<2.12", "t==2.9.1", None),
             ("t==5.6.0.post5", "t==5.6.0.post6", None),

@@ -13,6 +13,7 @@ pub static IMPORTS: LazyLock<Table> = LazyLock::new(|| super::table(include_str!
 #[serde(deny_unknown_fields)]
 pub struct Table {
     pub lazy_packages: Vec<String>,
+    pub imported_if_installed: Vec<String>,
     #[serde(rename = "component")]
     pub components: Vec<Component>,
     #[serde(rename = "fork")]
@@ -29,6 +30,7 @@ pub struct Table {
 pub struct Component {
     pub module: String,
     pub entries: Vec<String>,
+    pub lazily: Vec<String>,
     pub libraries: Vec<String>,
     pub borrows: bool,
     pub optional: bool,

@@ -93,7 +93,8 @@ fn keeps(old: &Value, new: &Value) -> bool {
 fn a_snapshot_of_the_first_release_still_opens() -> Done {
     let sandbox = Sandbox::new();
     let text = std::fs::read_to_string(repository(FIRST_RELEASE)).unwrap();
-    for saved in as_windows_saves(&text).into_iter().chain([text.clone().into()]) {
+    let pasted = format!("```json\n{text}```\n");
+    for saved in as_windows_saves(&text).into_iter().chain([text.clone().into(), pasted.into()]) {
         sandbox.write("old.json", saved);
         let ran =
             sandbox.kt("doctor --format json --from old.json --save new.json").finish().exits(1);

@@ -167,6 +167,8 @@ fn missing_packages_are_named_and_forks_count() -> Done {
     let ran = judge(&packages, json!({}), "");
     assert_eq!(ran.ids("warning"), ["packages.missing"]);
     assert_eq!(ran.fix("packages.missing"), ["python -m pip install gguf>=0.17"]);
+    let asked_by_a_stray = judge(&["kt-kernel 0.7.2 dsl<4.4", "dsl 4.9 dsl-libs"], json!({}), "");
+    assert_eq!(asked_by_a_stray.ids("warning"), ["packages.version-conflict"]);
     let without_dependencies = judge(&["kt-kernel 0.7.2 a b c d<2"], json!({}), "");
     assert_eq!(without_dependencies.fix("packages.missing"), ["python -m pip install a b c d<2"]);
     Ok(())
@@ -179,6 +181,11 @@ fn known_bad_combinations_end_where_they_were_verified() -> Done {
     let bad = with("apache-tvm-ffi 0.1.12", "").exits(1);
     assert_eq!(bad.fix("packages.known-bad"), ["python -m pip install apache-tvm-ffi==0.1.11"]);
     assert!(clean(&with("apache-tvm-ffi 0.1.11", "")) && clean(&with("apache-tvm-ffi 0.2.0", "")));
+    let hub = |kernels| {
+        judge(&["kt-kernel 0.7.2", "transformers-kt 5.6.0.post6", kernels], json!({}), "")
+    };
+    hub("kernels 0.15.1").exits(1).says("Either a revision or a version");
+    assert!(clean(&hub("kernels 0.14.1")));
     with("triton 3.2.0", "--arch sm120").exits(1).says("computeCapability not supported");
     assert!(clean(&with("triton 3.2.0", "--arch sm89")));
     Ok(())

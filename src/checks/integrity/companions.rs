@@ -17,7 +17,8 @@ pub const REFUSED_VERSION: Check = Check {
         explanation: "Installers only warn of a broken requirement, but some packages enforce \
             theirs: transformers on tokenizers, huggingface-hub and others, pydantic on \
             pydantic-core, flashinfer on its cubin and JIT cache packages, and sglang on its \
-            kernels. `kt` reads each check from the installed source.",
+            kernels. A module that is compiled against NumPy checks its release too: one built \
+            for NumPy 1 does not load under NumPy 2. `kt` reads each check from the installed files.",
     },
     run: |cx| predicted(cx, REFUSED_VERSION.page.id),
 };
@@ -89,7 +90,9 @@ fn refusal(case: &Case, gate: &Gate) -> Option<Finding> {
     let certain = gate.when != When::ServerStart || !demands.name.starts_with("flashinfer");
     // If the checker is itself the stray one, it is what moves.
     let stray = file.package.as_ref().and_then(|package| case.unmet(package));
-    let agreed = || case.wanted(&demands.name).and_then(|wanted| wanted.and(demands));
+    // So it is if what it accepts suits nobody else.
+    let newer = || Some(Dependency::from(case.owner(file)?.pin().replace("==", ">")));
+    let agreed = || case.wanted(&demands.name)?.and(demands).or_else(newer);
     let fix = match stray.or_else(agreed).unwrap_or_else(|| demands.clone()) {
         cache if cache.name == "flashinfer-jit-cache" => {
             Fix::new("remove the cache of another release").uninstall([cache.name])

@@ -2,7 +2,8 @@
 
 use super::case::{Case, reinstall_step};
 use super::payload;
-use crate::checks::{Check, Context};
+use crate::checks::packages::roots;
+use crate::checks::{Check, Context, native};
 use crate::knowledge::imports::{Fork, IMPORTS};
 use crate::report::{Action, Area, Finding, Fix, Outcome, Page, Severity, judged};
 use crate::survey::integrity::{Overlap, Share};
@@ -25,7 +26,17 @@ pub const OVERWRITTEN: Check = Check {
 };
 
 fn run(cx: &Context) -> Outcome {
-    judged(findings(&Case::new(cx)?), "no two packages install different files under one name")
+    // Which of NVIDIA's wheels should stay is open while torch itself is to be replaced.
+    let under_torch = |finding: Finding| match native::explains(cx, "torch") {
+        Some((id, subject)) if finding.subject == "nvidia" => {
+            finding.caused_by_subject(id, subject)
+        }
+        _ => finding,
+    };
+    judged(
+        findings(&Case::new(cx)?).into_iter().map(under_torch),
+        "no two packages install different files under one name",
+    )
 }
 
 pub fn findings(case: &Case) -> Vec<Finding> {
@@ -47,13 +58,18 @@ fn fork_of(overlap: &Overlap) -> Option<&'static Fork> {
 /// The parties that should stay and those that should go. One side is empty if there is no telling.
 fn sides<'a>(case: &Case, overlap: &'a Overlap) -> (Vec<&'a Share>, Vec<&'a Share>) {
     if let Some(fork) = fork_of(overlap) {
-        return overlap.shares.iter().partition(|share| share.package != fork.rival);
+        let rivals = || IMPORTS.forks.iter().filter(|row| row.wanted == fork.wanted);
+        return overlap
+            .shares
+            .iter()
+            .partition(|share| rivals().all(|row| row.rival != share.package));
     }
     let is_required = |share: &&Share| {
         let version = share.version.parse().ok();
-        case.wanted(&share.package)
-            .zip(version)
-            .is_some_and(|(wanted, version)| wanted.allows(&version))
+        match case.wanted(&share.package) {
+            Some(wanted) => version.is_some_and(|version| wanted.allows(&version)),
+            None => roots(case.python).any(|root| root.name == share.package),
+        }
     };
     let (required, others): (Vec<_>, Vec<_>) = overlap.shares.iter().partition(is_required);
     let one_package = overlap.shares.iter().all(|share| share.package == overlap.shares[0].package);
@@ -63,27 +79,32 @@ fn sides<'a>(case: &Case, overlap: &'a Overlap) -> (Vec<&'a Share>, Vec<&'a Shar
     (required, others)
 }
 
+fn release(share: &&Share) -> String {
+    format!("{} {}", share.package, share.version)
+}
+
 fn finding(case: &Case, overlap: &Overlap) -> Finding {
     let module = &overlap.module;
-    let name = |share: &&Share| format!("{} {}", share.package, share.version);
     let evidence = overlap.shares.iter().map(|share| match &share.example {
         Some(example) => {
-            format!("{} has lost {}, such as {example}", name(&share), count(share.lost, "file"))
+            format!("{} has lost {}, such as {example}", release(&share), count(share.lost, "file"))
         }
-        None => format!("{} has all {} of its contested files on disk", name(&share), share.kept),
+        None => {
+            format!("{} has all {} of its contested files on disk", release(&share), share.kept)
+        }
     });
     let (wanted, unwanted) = sides(case, overlap);
-    let all = overlap.shares.iter().map(|share| name(&share)).collect::<Vec<_>>().join(" and ");
+    let all = overlap.shares.iter().map(|share| release(&share)).collect::<Vec<_>>().join(" and ");
     if wanted.is_empty() || unwanted.is_empty() {
         let finding = OVERWRITTEN.page.note(module, format!("{all} both install {module}"));
         let fix = Fix::new("uninstall both, and install the one that you use");
         return finding.evidence_from(evidence).fix(fix);
     }
 
-    let losers: Vec<_> = wanted.iter().filter(|share| share.lost > 0).map(name).collect();
+    let losers: Vec<_> = wanted.iter().filter(|share| share.lost > 0).map(release).collect();
     let overwritten = format!(
         "{} has overwritten {module} of {}",
-        list(unwanted.iter().map(name)),
+        list(unwanted.iter().map(release)),
         list(&losers)
     );
     let (severity, message) = match fork_of(overlap).and_then(|fork| fork.loses.as_ref()) {
@@ -91,7 +112,7 @@ fn finding(case: &Case, overlap: &Overlap) -> Finding {
             Severity::Note,
             format!(
                 "{all} both install {module}; the files in use are those of {}",
-                list(wanted.iter().map(name))
+                list(wanted.iter().map(release))
             ),
         ),
         Some(loses) => (Severity::Error, format!("{overwritten}, which loses {loses}")),
@@ -108,9 +129,8 @@ fn fix(case: &Case, overlap: &Overlap, wanted: &[&Share], unwanted: &[&Share]) -
     let names =
         |shares: &[&Share]| shares.iter().map(|share| share.package.clone()).collect::<Vec<_>>();
     let summary = format!(
-        "uninstall {} {}, then restore {}",
-        list(names(unwanted)),
-        unwanted[0].version,
+        "uninstall {}, then restore {}",
+        list(unwanted.iter().map(release)),
         list(names(wanted))
     );
     let is_wanted = |found: &&crate::survey::python::Distribution| {

@@ -8,7 +8,7 @@ use super::known_bad::KNOWN_BAD;
 use super::{ROOTS, install_release, roots};
 use crate::checks::{Check, Context};
 use crate::knowledge::stack::{STACK, Tolerated};
-use crate::report::{Area, Finding, Fix, Outcome, Page, Skipped, judged, not_applicable};
+use crate::report::{Area, Finding, Fix, Outcome, Page, Severity, Skipped, judged, not_applicable};
 use crate::survey::python::{Dependency, Distribution, Python};
 use crate::words::{count, list_some};
 
@@ -188,13 +188,24 @@ fn missing(cx: &Context) -> Outcome {
                 .iter()
                 .any(|row| row.original == name && python.matching(&row.fork).is_some())
     };
-    let mut absent = demands(python)?;
+    let all = demands(python)?;
+    let is_out_of_place = |name: &str| {
+        let conflict = all.get(name).and_then(|demands| conflict_of(python, name, demands));
+        conflict.is_some_and(|finding| finding.severity > Severity::Note)
+    };
+    let mut absent = all.clone();
     absent.retain(|name, _| !supplied(name));
     let finding = |demands: &Vec<Demand>| {
         let (wanted, _) = settle(demands);
         let message = format!("{} is not installed, but {}", wanted.name, demands[0].evidence());
         let fix = Fix::new(format!("install {}", wanted.name)).install([&wanted]);
-        under_real_faults(cx, MISSING.page.warning(&wanted.name, message).fix(fix))
+        let finding = under_real_faults(cx, MISSING.page.warning(&wanted.name, message).fix(fix));
+        match &demands[..] {
+            [only] if is_out_of_place(&only.by.name) => {
+                finding.caused_by_subject(VERSION_CONFLICT.page.id, &only.by.name)
+            }
+            _ => finding,
+        }
     };
     if absent.len() <= MOST_MISSING_APART {
         return judged(absent.values().map(finding), "every declared requirement is installed");

@@ -103,7 +103,11 @@ fn no_cuda_libraries(cx: &Context) -> Outcome {
     );
     let finding = NO_CUDA_LIBRARIES.page.error("sgl_kernel", message).evidence(origin(home));
     let finding = finding.evidence(format!("{loader} wants lib, lib64 or libcudart.so.12 there"));
-    found(finding.fix(satisfy_loader(cx, tools)))
+    found(
+        finding
+            .fix(satisfy_loader(cx, tools))
+            .caused_by_subject("integrity.overwritten", "sgl_kernel"),
+    )
 }
 
 fn satisfy_loader(cx: &Context, tools: &Toolchain) -> Fix {

@@ -45,6 +45,19 @@ impl Module {
             Code::Namespace | Code::Opaque => None,
         }
     }
+
+    /// Its Python source. Cython and mypyc builds ship that beside the extension.
+    pub fn source(&self) -> Option<PathBuf> {
+        match &self.code {
+            Code::Extension(file) => {
+                let source = file.with_file_name(file.file_prefix()?).with_extension("py");
+                // setuptools' stubs have the same place, and only load the extension.
+                let text = std::fs::read_to_string(&source).ok()?;
+                (!text.contains("__bootstrap__")).then_some(source)
+            }
+            _ => self.file().map(Into::into),
+        }
+    }
 }
 
 /// The interpreter's answer about one top-level module.

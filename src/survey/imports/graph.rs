@@ -1,7 +1,7 @@
 //! Follows the imports that are certain to run, from each component of the stack.
 //!
 //! An import inside a function, a `try` or an `if` is not followed, so nothing that a package treats
-//! as optional can raise an alarm.
+//! as optional can raise an alarm. The exceptions are in `Graph::runs`.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use super::finder::{Code, Finder, Module};
+use super::optional;
 use super::source::{self, Guard, Import, Outline};
 use crate::knowledge::imports::{Component, IMPORTS};
 use crate::survey::joined;
@@ -53,6 +54,8 @@ pub struct Graph<'a> {
     identifiers: HashMap<PathBuf, Rc<HashSet<String>>>,
     /// Whether sglang's `if _is_cuda:` blocks will run.
     on_cuda: bool,
+    /// The optional packages that transformers will find.
+    available: HashSet<String>,
     /// Whether import hooks may lead to source that is worth following. Asking them costs a process.
     editable: bool,
     component: &'static str,
@@ -71,8 +74,9 @@ impl<'a> Graph<'a> {
                 IMPORTS.components.iter().map(|component| &*component.module).collect();
             finder.ask_hooks(&components);
         }
-        Self {
+        let mut graph = Self {
             editable,
+            available: HashSet::new(),
             on_cuda: finder.python.torch.get().is_some_and(|torch| torch.cuda.is_some()),
             finder,
             modules: HashMap::new(),
@@ -83,7 +87,9 @@ impl<'a> Graph<'a> {
             extensions: Vec::new(),
             path_extenders: HashSet::new(),
             suspects: Vec::new(),
-        }
+        };
+        graph.available = optional::available(&mut graph);
+        graph
     }
 
     /// The component's top-level module, if it is installed. A folder left by an uninstall is not.
@@ -93,7 +99,7 @@ impl<'a> Graph<'a> {
 
     pub fn walk(&mut self, component: &'static Component) {
         self.component = &component.module;
-        for name in component.entry_points() {
+        for name in component.entry_points().chain(component.lazily.iter().cloned()) {
             self.reach(&name, None);
             while !self.pending.is_empty() {
                 let wave = std::mem::take(&mut self.pending);
@@ -193,7 +199,10 @@ impl<'a> Graph<'a> {
 
     fn runs(&mut self, importer: &str, import: &Import) -> bool {
         let in_sglang = top_of(importer) == "sglang";
+        let is_available =
+            |name| top_of(importer) == "transformers" && self.available.contains(name);
         match import.guard {
+            _ if !import.if_available.iter().all(is_available) => false,
             Guard::Always => true,
             Guard::OnCuda => in_sglang && self.on_cuda,
             // sglang hides this failure at first, and later says that kt-kernel is not installed.

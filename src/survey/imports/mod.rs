@@ -6,6 +6,8 @@ mod deep;
 mod finder;
 mod gates;
 mod graph;
+mod numpy;
+mod optional;
 mod shadows;
 mod source;
 mod suspects;
@@ -112,6 +114,8 @@ fn read_files(python: &Python, snapshot: &Snapshot, graph: &mut Graph, deep: boo
         modules.extend(IMPORTS.components.iter().map(|component| component.module.clone()));
         modules
             .extend(IMPORTS.forks.iter().map(|fork| fork.module.clone()).chain(["nvidia".into()]));
+        let imported = graph.top_levels();
+        let numpy_gates = threads.spawn(move || numpy::gates(records, &imported));
         let files = threads.spawn(move || {
             let overlaps = integrity::overlaps(records, &modules);
             (integrity::damage(records, &modules, &overlaps, deep), overlaps)
@@ -128,7 +132,7 @@ fn read_files(python: &Python, snapshot: &Snapshot, graph: &mut Graph, deep: boo
             modules_followed: graph.reached().count(),
             faults,
             shadows: shadows::survey(graph, vars),
-            gates: gates::survey(graph, records),
+            gates: [gates::survey(graph, records), joined(numpy_gates)].concat(),
             cuda_builds: gates::cuda_builds(graph),
             wrapper_clash: clashes::wrapper(graph, records),
             dataclass_clash: clashes::dataclass(graph, records),

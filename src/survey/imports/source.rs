@@ -31,6 +31,8 @@ pub struct Import {
     /// Empty for a plain `import module`.
     pub names: Vec<String>,
     pub guard: Guard,
+    /// The `x` of each `if is_x_available():` around it, which `guard` leaves out.
+    pub if_available: Vec<String>,
     pub offset: usize,
 }
 
@@ -46,8 +48,10 @@ pub struct Outline {
 pub fn outline(source: &[u8]) -> Outline {
     let mut outline = Outline::default();
     let mut blocks: Vec<(usize, Guard)> = Vec::new();
+    let mut tested: Vec<(usize, &str)> = Vec::new();
     for statement in statements(source) {
         blocks.retain(|&(indent, _)| indent < statement.indent);
+        tested.retain(|&(indent, _)| indent < statement.indent);
         let guard = match blocks.last() {
             Some(&(_, guard)) => guard,
             None if statement.indent == 0 => Guard::Always,
@@ -55,7 +59,9 @@ pub fn outline(source: &[u8]) -> Outline {
         };
         let mut words = tokens(statement.text).take_while(|&token| token != ";");
         let mut import = |module, names| {
-            outline.imports.push(Import { module, names, guard, offset: statement.offset })
+            let if_available = tested.iter().map(|&(_, name)| name.into()).collect();
+            let offset = statement.offset;
+            outline.imports.push(Import { module, names, guard, if_available, offset })
         };
         match words.next() {
             Some("import") => {
@@ -65,17 +71,24 @@ pub fn outline(source: &[u8]) -> Outline {
                 let module = words.by_ref().take_while(|&word| word != "import").collect();
                 import(module, listed(words));
             }
-            Some("raise") if guard == Guard::Always => {
+            Some("raise") if guard == Guard::Always && tested.is_empty() => {
                 outline.raises = outline.raises.or(Some(statement.offset))
             }
             Some("sys") => outline.extends_path |= words.nth(1) == Some("path"),
             Some("try") => blocks.push((statement.indent, guard.max(Guard::Tried))),
-            Some("if") if holds_on_cuda(words) => {
-                blocks.push((statement.indent, guard.max(Guard::OnCuda)))
+            Some("if") => {
+                let condition: Vec<_> = words.take_while(|&word| word != ":").collect();
+                let own = match availability_tests(&condition) {
+                    _ if holds_on_cuda(&condition) => Guard::OnCuda,
+                    Some(names) => {
+                        tested.extend(names.into_iter().map(|name| (statement.indent, name)));
+                        Guard::Always
+                    }
+                    None => Guard::Conditional,
+                };
+                blocks.push((statement.indent, guard.max(own)));
             }
-            Some(
-                "if" | "elif" | "else" | "except" | "finally" | "with" | "for" | "while" | "match",
-            ) => {
+            Some("elif" | "else" | "except" | "finally" | "with" | "for" | "while" | "match") => {
                 blocks.push((statement.indent, Guard::Conditional));
             }
             _ => {}
@@ -88,7 +101,13 @@ pub fn outline(source: &[u8]) -> Outline {
 pub fn identifiers(source: &[u8]) -> impl Iterator<Item = &str> {
     statements(source).flat_map(|statement| {
         let most = if opens_definition(statement.text) { 3 } else { usize::MAX };
-        tokens(statement.text).take(most).filter(|token| is_word(token.as_bytes()[0]))
+        // `from torch.nn.modules import x` binds x alone.
+        let mut in_path = statement.text.starts_with(b"from ");
+        let bound = tokens(statement.text).skip_while(move |&token| {
+            in_path &= token != "import";
+            in_path
+        });
+        bound.take(most).filter(|token| is_word(token.as_bytes()[0]))
     })
 }
 
@@ -129,12 +148,20 @@ fn listed<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
 }
 
 /// Whether a condition is `_is_cuda` or `is_cuda()`, alone or among alternatives.
-fn holds_on_cuda<'a>(condition: impl Iterator<Item = &'a str>) -> bool {
-    let words: Vec<_> = condition.take_while(|&word| word != ":").collect();
-    words
+fn holds_on_cuda(condition: &[&str]) -> bool {
+    condition
         .split(|&word| word == "or")
         .next()
         .is_some_and(|first| matches!(first, ["_is_cuda"] | ["is_cuda", "(", ")"]))
+}
+
+/// `a` and `b`, if the whole condition is `is_a_available() and is_b_available()`.
+fn availability_tests<'a>(condition: &[&'a str]) -> Option<Vec<&'a str>> {
+    let name = |test: &[&'a str]| match test {
+        [function, "(", ")"] => function.strip_prefix("is_")?.strip_suffix("_available"),
+        _ => None,
+    };
+    condition.split(|&word| word == "and").map(name).collect()
 }
 
 fn opens_definition(statement: &[u8]) -> bool {
@@ -335,12 +362,26 @@ import z; import after_semicolon"#;
         let found: Vec<_> = identifiers(SAMPLE.as_bytes()).collect();
         assert!(["function", "Last", "f", "tried"].iter().all(|name| found.contains(name)));
         assert!(
-            !["x", "text", "in_docstring", "in_comment"].iter().any(|name| found.contains(name))
+            !["x", "text", "on_cuda", "in_docstring", "in_comment"]
+                .iter()
+                .any(|name| found.contains(name))
         );
     }
 
     #[test]
+    fn tests_of_availability_add_up() {
+        let source =
+            b"if is_a_available() and is_b_available():\n  if is_c_available():\n    import x\n\
+            else:\n  import y\nif not is_a_available():\n  import z\n";
+        let found = outline(source).imports;
+        let found: Vec<_> = found.iter().map(|i| (i.guard, i.if_available.concat())).collect();
+        let otherwise = (Guard::Conditional, String::new());
+        assert_eq!(found, [(Guard::Always, "abc".into()), otherwise.clone(), otherwise]);
+    }
+
+    #[test]
     fn only_an_unguarded_raise_counts() {
+        assert_eq!(outline(b"if is_x_available():\n    raise A\n").raises, None);
         assert_eq!(outline(b"if x:\n    raise A\n").raises, None);
         let source = b"x = 1\nraise ImportError('moved')\n";
         assert_eq!(

@@ -177,7 +177,7 @@ impl Court<'_, '_> {
         wanted: &str,
         seen: &mut HashSet<String>,
     ) -> bool {
-        let Code::Source(file) = &module.code else { return module.code != Code::Namespace };
+        let Some(file) = &module.source() else { return module.code != Code::Namespace };
         if self.graph.identifiers(file).contains(wanted) {
             return true;
         }
@@ -204,7 +204,7 @@ impl Court<'_, '_> {
         wanted: &str,
         seen: &mut HashSet<String>,
     ) -> bool {
-        let Some(text) = module.file().map(read_text) else { return false };
+        let Some(text) = module.source().map(|file| read_text(&file)) else { return false };
         let may = if IMPORTS.lazy_packages.iter().any(|lazy| lazy == name) {
             text.contains(&format!("\"{wanted}\"")) || text.contains(&format!("'{wanted}'"))
         } else {
@@ -230,7 +230,7 @@ impl Court<'_, '_> {
         test: impl Fn(&mut Self, &str, &Module, &mut HashSet<String>) -> bool,
     ) -> bool {
         const MOST_MODULES: usize = 200;
-        let text = module.file().and_then(|file| read_source(file).ok()).unwrap_or_default();
+        let text = module.source().and_then(|file| read_source(&file).ok()).unwrap_or_default();
         let stars =
             source::outline(&text).imports.into_iter().filter(|import| import.names == ["*"]);
         stars.filter_map(|import| absolute(name, module, &import.module)).any(|source| {

@@ -8,4 +8,4 @@ mod records;
 
 pub use damage::{Damage, Files, survey as damage};
 pub use overlap::{Overlap, Share, survey as overlaps};
-pub use records::{InstalledFile, Records, top_module};
+pub use records::{InstalledFile, Record, Records, top_module};

@@ -15,6 +15,10 @@ pub fn tests() -> Vec<Test> {
         a_library_is_cut_short,
         tokenizers_is_older,
         flashinfer_is_older_than_its_cubins,
+        numpy_is_older_than_a_module_compiled_for_it,
+        scipy_is_compiled_for_numpy_1,
+        pydantic_is_the_compiled_first_series,
+        torchao_is_new_enough_for_transformers_to_import,
         a_dependency_is_uninstalled,
         kt_kernel_is_older_than_sglang,
         sglang_wants_the_amx_wrapper,
@@ -117,6 +121,34 @@ fn flashinfer_is_older_than_its_cubins() -> Done {
         "import.refused-version",
         &["flashinfer-cubin 0.6.3", "flashinfer-python==0.6.3"],
     )
+}
+
+fn numpy_is_older_than_a_module_compiled_for_it() -> Done {
+    let env = Env::healthy()?;
+    env.swap(&release("numpy")?, "numpy");
+    env.import_fails("ml_dtypes", "C-API version");
+    blocked_by(&env, "import.refused-version", &["ml-dtypes 0.7.0", "numpy>=2.0.2,<2.7"])
+}
+
+fn scipy_is_compiled_for_numpy_1() -> Done {
+    let env = Env::healthy()?;
+    env.swap(&release("scipy")?, "scipy");
+    env.import_fails("scipy.linalg", "compiled using NumPy 1.x");
+    blocked_by(&env, "import.refused-version", &["it needs numpy<2", "scipy>1.10.1"])
+}
+
+fn pydantic_is_the_compiled_first_series() -> Done {
+    let env = Env::healthy()?;
+    env.swap(&release("pydantic")?, "pydantic");
+    env.python("from pydantic import field_validator").finish().exits(1).says("cannot import name");
+    blocked_by(&env, "import.missing-name", &["pydantic 1.10.18 does not have", "pydantic>=2"])
+}
+
+fn torchao_is_new_enough_for_transformers_to_import() -> Done {
+    let env = Env::healthy()?;
+    env.swap(&release("torchao")?, "torchao");
+    env.import_fails("transformers.modeling_utils", "from 'torch.nn.functional'");
+    blocked_by(&env, "import.missing-name", &["torchao 0.18.0 imports", "torchao==0.9.0"])
 }
 
 fn a_dependency_is_uninstalled() -> Done {

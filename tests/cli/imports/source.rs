@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         a_shadow_is_as_grave_as_what_it_breaks,
         an_editable_install_is_followed_through_its_hook,
         a_stale_dist_info_is_an_overlap_and_not_damage,
+        ktransformers_stays_whoever_overwrites_it,
         a_source_build_is_not_judged_by_its_imports,
     ]
 }
@@ -188,6 +189,22 @@ fn a_stale_dist_info_is_an_overlap_and_not_damage() -> Done {
         "note integrity.overwritten",
         &["the files in use are those of helper 2.0"],
     );
+    Ok(())
+}
+
+fn ktransformers_stays_whoever_overwrites_it() -> Done {
+    for rival in ["sglang-kernel", "kernels-of-a-stranger"] {
+        let env = Env::empty()?;
+        env.install("kt-kernel 0.7.2", &[("sgl_kernel/__init__.py", b"")]);
+        env.install("ktransformers 0.7.2 kt-kernel", &[("sgl_kernel/ops.py", b"")]);
+        let files: [(&str, &[u8]); 2] =
+            [("sgl_kernel/__init__.py", b"a = 1\n"), ("sgl_kernel/ops.py", b"b = 1\n")];
+        env.install(&format!("{rival} 0.4.10"), &files);
+        let ran = finds(&mut env.doctor(""), "warning integrity.overwritten", &[]);
+        let fix = ran.fix("integrity.overwritten").join("\n");
+        assert!(fix.contains(&format!("uninstall --yes {rival}\n")), "{fix}");
+        assert!(fix.contains("--no-deps ktransformers==0.7.2"), "{fix}");
+    }
     Ok(())
 }
 
