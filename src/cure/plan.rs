@@ -192,8 +192,7 @@ mod tests {
     }
 
     fn lines(plan: &Plan) -> Vec<String> {
-        let commands =
-            Platform::default().commands(&Fix { summary: String::new(), steps: plan.steps() });
+        let commands = Platform::default().commands(&Fix { steps: plan.steps(), ..Fix::new("") });
         commands.iter().map(|command| shell_line(&command[3..])).collect()
     }
 

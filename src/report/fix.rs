@@ -4,6 +4,8 @@
 pub struct Fix {
     pub summary: String,
     pub steps: Vec<Step>,
+    /// It installs a whole release, whose own pins decide the other packages' versions.
+    pub sets_all_versions: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +56,7 @@ fn strings(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
 
 impl Fix {
     pub fn new(summary: impl Into<String>) -> Self {
-        Self { summary: summary.into(), steps: Vec::new() }
+        Self { summary: summary.into(), steps: Vec::new(), sets_all_versions: false }
     }
 
     pub fn step(mut self, step: Step) -> Self {

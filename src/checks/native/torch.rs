@@ -4,6 +4,7 @@ use pep440_rs::Version;
 
 use super::libraries::Suit;
 use super::pages::{CUDA_MISMATCH, OTHER_TORCH, UNDEFINED_SYMBOL, WRONG_STRING_ABI};
+use crate::arch::CudaVersion;
 use crate::checks::integrity::case::{Case, Prediction, install, torch_index};
 use crate::checks::packages::{install_release, roots, torch_builds};
 use crate::formats::elf::symbol::{self, StringAbi};
@@ -78,9 +79,11 @@ pub fn other_cuda(suit: &Suit, needed: &str, loaded: &str) -> Finding {
         (Some(torch), _) => move_torch(case, &torch),
         (None, Some(owner)) if let Some(fix) = companion(case, owner) => fix,
         (None, Some(owner)) if let Some(wanted) = case.unmet(&owner.name) => install(&wanted),
+        (None, Some(owner)) if let Some(fix) = consistent_release(case, owner) => fix,
         // The version is the right one, so it is another build of it than PyPI's.
-        (None, _) => torch_builds::replacement(case.python, case.cx.driver_cuda())
-            .filter(|_| major == Some("12"))
+        (None, _) => (major == Some("12"))
+            .then(|| torch_builds::replacement(case.python, Some(CudaVersion::new(12, 0))))
+            .flatten()
             .unwrap_or_else(|| {
                 Fix::new(format!("install a build of {} for CUDA {}", suit.module, cuda.major))
             }),
@@ -154,6 +157,7 @@ pub fn fit(case: &Case, owner: Option<&Distribution>, module: &str, releases: Op
     match owner {
         Some(owner) if let Some(fix) = companion(case, owner) => fix,
         Some(owner) if let Some(wanted) = case.unmet(&owner.name) => install(&wanted),
+        Some(owner) if let Some(fix) = consistent_release(case, owner) => fix,
         Some(owner) if owner.origin.is_none() && roots(case.python).any(|root| root.name == owner.name) => {
             install_release(case.cx, "install one matching release")
         }
@@ -162,6 +166,14 @@ pub fn fit(case: &Case, owner: Option<&Distribution>, module: &str, releases: Op
         }
         _ => rebuild(),
     }
+}
+
+/// Replaces a release that asks both for this extension and for a torch that it cannot use.
+fn consistent_release(case: &Case, extension: &Distribution) -> Option<Fix> {
+    let mut pins = roots(case.python).flat_map(|root| &root.requires);
+    pins.find(|wants| wants.name == extension.name)?;
+    let at_odds = pinned_torch(case)?.and(&built_for(extension)?).is_none();
+    at_odds.then(|| install_release(case.cx, "install a release whose torch suits its kernels"))
 }
 
 /// The torch that KTransformers' own packages ask for.

@@ -76,7 +76,7 @@ pub fn install_release(cx: &Context, summary: &str) -> Fix {
     let replaced: Vec<_> = replaced.filter(|name| python.distribution(name).is_some()).collect();
     let fix = Fix::new(summary);
     let fix = if replaced.is_empty() { fix } else { fix.uninstall(replaced) };
-    fix.install([&STACK.release.requirement])
+    Fix { sets_all_versions: true, ..fix.install([&STACK.release.requirement]) }
 }
 
 pub fn new_environment(cx: &Context) -> Fix {

@@ -61,6 +61,12 @@ fn torch_is_for_cuda_13() -> Done {
     let texts =
         ["sgl_kernel 0.3.21 was built for CUDA 12, and torch 2.11.0 for CUDA 13.0", "torch==2.9.1"];
     finds(&mut env.doctor(""), "error abi.cuda-mismatch", &texts);
+
+    // As sglang-kt 0.6.1 asks for it, so that no torch satisfies everyone.
+    env.install("sglang-kt 0.6.1 torch>=2.10,<2.12 sgl-kernel==0.3.21", &[]);
+    let ran = finds(&mut env.doctor(""), "error abi.cuda-mismatch", &["built for another torch"]);
+    let fix = ran.fix("abi.cuda-mismatch").join("\n");
+    assert!(fix.ends_with("install ktransformers[sglang]==0.7.2"), "{fix}");
     Ok(())
 }
 
