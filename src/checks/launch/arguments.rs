@@ -224,8 +224,8 @@ fn too_many_gpu_experts(plan: &Plan) -> Option<Fault> {
     let message =
         format!("{asked} GPU experts are asked for in each layer, and the model has {experts}");
     let finding = BAD_VALUE.page.warning(flags::GPU_EXPERTS.name(), message);
-    let finding = finding
-        .evidence("so every expert goes to the GPU, and none to the CPU")
-        .caused_by("fit.vram");
+    let finding = finding.evidence("so every expert goes to the GPU, and none to the CPU");
+    // With no GPU to measure, the fit is only a note, which must not hide this.
+    let finding = if plan.gpus().is_empty() { finding } else { finding.caused_by("fit.vram") };
     Some(finding.mended_by([Edit::set(flags::GPU_EXPERTS, experts)]))
 }

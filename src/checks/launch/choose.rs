@@ -34,8 +34,13 @@ pub fn threads(plan: &Plan) -> Option<usize> {
     let cores = cores(plan, cpu);
     let has_spare = cpu.threads > cores && cpu.quota.is_none_or(|quota| quota > cores as f64);
     let workers = (cores - usize::from(!has_spare)).max(1);
-    let pools = plan.pools().filter(|_| !plan.is_old_stack()).unwrap_or(1) as usize;
-    Some(if workers < pools { workers } else { workers - workers % pools })
+    let pools = least_threads(plan);
+    Some((workers - workers % pools).max(pools))
+}
+
+/// One for each pool.
+pub fn least_threads(plan: &Plan) -> usize {
+    plan.pools().filter(|_| !plan.is_old_stack()).unwrap_or(1).max(1) as usize
 }
 
 /// The count of pools nearest to one for each node, among those that the weights allow.

@@ -30,7 +30,7 @@ fn too_many_threads(plan: &Plan) -> Ruling {
         return not_applicable("no count of threads");
     };
     let cores = choose::cores(plan, cpu);
-    if threads <= cores + usize::from(plan.is_old_stack()) {
+    if threads <= cores.max(choose::least_threads(plan)) + usize::from(plan.is_old_stack()) {
         return sound(format!("{} on {}", count(threads, "thread"), count(cores, "physical core")));
     }
     let message = format!("{threads} threads would share {}", count(cores, "physical core"));

@@ -147,6 +147,11 @@ fn values_are_held_to_their_flags_types() -> Done {
     site.launch(&format!("{SOUND} --kt-num-gpu-experts 200"))
         .has_warnings(["launch.bad-value"])
         .says("the model has 8");
+    let gpuless = Site::new(&Machine::new("avx2", 32, 2, 512))?;
+    gpuless
+        .with("model", &Checkpoint::small("bf16"))
+        .doctor(&format!("--arch sm89 -- {SERVER} {SOUND} --kt-num-gpu-experts 200"))
+        .has_warnings(["launch.bad-value"]);
     Ok(())
 }
 
@@ -204,6 +209,9 @@ fn threads_count_physical_cores() -> Done {
     site.snapshot["cpu"]["present"]["quota"] = json!(9.0);
     let ran = site.launch(SOUND).says("control group");
     assert!(site.corrected(&ran, "launch.too-many-threads").contains("--kt-cpuinfer 8 "));
+    site.snapshot["cpu"]["present"]["quota"] = json!(2.0);
+    let for_each_pool = site.corrected(&site.launch(SOUND), "launch.too-many-threads");
+    assert!(for_each_pool.contains("--kt-cpuinfer 2 "), "{for_each_pool}");
     Ok(())
 }
 
