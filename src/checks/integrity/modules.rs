@@ -2,6 +2,7 @@
 
 use super::case::{Case, Prediction, install, module_of, reinstall};
 use super::companions::{REFUSED_VERSION, WRAPPER_MISMATCH};
+use super::files::MISSING_FILES;
 use crate::checks::Check;
 use crate::checks::native::{WRONG_PYTHON, predicted, under_load_failure};
 use crate::checks::packages::install_release;
@@ -79,6 +80,10 @@ pub fn predictions(case: &Case) -> Vec<Prediction> {
         {
             finding = finding.caused_by(WRAPPER_MISMATCH.page.id);
         }
+        // A folder with no `__init__.py` is in no RECORD, though its files are.
+        if fault.problem == Problem::MissingModule && imports_from_itself(fault) {
+            finding = finding.caused_by_subject(MISSING_FILES.page.id, &package);
+        }
         if fault.culprit.is_none() && absent_packages > MOST_MISSING_APART {
             finding = finding.caused_by("packages.missing");
         }
@@ -88,6 +93,13 @@ pub fn predictions(case: &Case) -> Vec<Prediction> {
         predictions.push(Prediction::new(if tried { "" } else { &fault.component }, finding));
     }
     predictions
+}
+
+fn imports_from_itself(fault: &ImportFault) -> bool {
+    fault
+        .statement
+        .as_ref()
+        .is_some_and(|statement| top_of(&statement.module) == top_of(&fault.module))
 }
 
 fn finding(case: &Case, fault: &ImportFault) -> Finding {

@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         scipy_is_compiled_for_numpy_1,
         pydantic_is_the_compiled_first_series,
         torchao_is_new_enough_for_transformers_to_import,
+        a_folder_without_init_is_deleted,
         a_dependency_is_uninstalled,
         kt_kernel_is_older_than_sglang,
         sglang_wants_the_amx_wrapper,
@@ -155,6 +156,12 @@ fn torchao_is_new_enough_for_transformers_to_import() -> Done {
     env.swap(&release("torchao")?, "torchao");
     env.import_fails("transformers.modeling_utils", "from 'torch.nn.functional'");
     blocked_by(&env, "import.missing-name", &["torchao 0.18.0 imports", "torchao==0.9.0"])
+}
+
+fn a_folder_without_init_is_deleted() -> Done {
+    let env = Env::healthy()?;
+    env.delete("sglang/srt/layers/quantization/compressed_tensors");
+    blocked_by(&env, "integrity.missing-files", &["import.missing-module"])
 }
 
 fn a_dependency_is_uninstalled() -> Done {
