@@ -26,7 +26,14 @@ fn keep_release_apart(findings: &mut [Finding]) {
         .filter(|finding| finding.waived.is_none())
         .filter_map(|finding| {
             let fix = finding.fix.as_mut()?;
-            let first = requirements(fix).next()?.clone();
+            let first = fix.steps.iter().find_map(|step| match step {
+                Step::Packages {
+                    action: Action::Install | Action::InstallAlone,
+                    requirements,
+                    ..
+                } => requirements.first().cloned(),
+                _ => None,
+            })?;
             Some((finding.severity, finding.id, first, fix))
         })
         .collect();

@@ -120,6 +120,11 @@ fn pythonpath_counts_and_the_current_folder_is_not_run() -> Done {
 }
 
 fn broken_pins_move_the_package_that_ktransformers_does_not_pin() -> Done {
+    let stray = ["kt-kernel 0.7.2 torch==2.9.1", "torch 2.9.0 triton==3.5.0", "triton 3.5.1"];
+    let ran = judge(&stray, json!({}), "");
+    assert_eq!(ran.ids("warning"), ["packages.version-conflict"]);
+    assert_eq!(ran.fix("packages.version-conflict"), ["python -m pip install torch==2.9.1"]);
+
     let stack = |torch, vision| {
         judge(&["kt-kernel 0.7.2 torch==2.9.1 torchvision", torch, vision], json!({}), "")
     };

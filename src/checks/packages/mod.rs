@@ -143,6 +143,9 @@ fn not_installed(cx: &Context) -> Outcome {
         Some(original) => finding
             .evidence_from([evidence, format!("installing it here would overwrite {original}")])
             .fix(new_environment(cx)),
-        None => finding.evidence(evidence).fix(install_release(cx, "install KTransformers")),
+        // Nothing of it is there to be at fault, so the other fixes need not wait for this one.
+        None => finding
+            .evidence(evidence)
+            .fix(Fix { sets_all_versions: false, ..install_release(cx, "install KTransformers") }),
     })
 }

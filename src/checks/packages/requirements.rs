@@ -32,7 +32,9 @@ impl Demand<'_> {
 }
 
 /// What is asked of each package, by its name, with the roots' demands first.
-fn demands(python: &Python) -> Result<BTreeMap<&str, Vec<Demand<'_>>>, Skipped> {
+type Demands<'a> = BTreeMap<&'a str, Vec<Demand<'a>>>;
+
+fn demands(python: &Python) -> Result<Demands<'_>, Skipped> {
     // Beside its fork, stock sglang is the intruder, and what it asks for does not count.
     let forked = python.distribution("sglang-kt").is_some();
     let mut reached: Vec<_> =
@@ -40,7 +42,7 @@ fn demands(python: &Python) -> Result<BTreeMap<&str, Vec<Demand<'_>>>, Skipped> 
     if reached.is_empty() {
         return not_applicable("no KTransformers");
     }
-    let mut demands = BTreeMap::<&str, Vec<_>>::new();
+    let mut demands = Demands::new();
     let mut next = 0;
     while let Some(&by) = reached.get(next) {
         next += 1;
@@ -77,6 +79,20 @@ fn under_real_faults(cx: &Context, mut finding: Finding) -> Finding {
     finding
         .caused_by_subject(KNOWN_BAD.page.id, &name)
         .caused_by_subject(CONFLICTING_PINS.page.id, &name)
+}
+
+/// Folds an unmet demand under the conflict of the one package that makes it, since the right
+/// release of that package may ask for something else.
+fn under_stray_asker(python: &Python, demands: &Demands, finding: Finding) -> Finding {
+    let on_it = demands.get(&*finding.subject).into_iter().flatten();
+    let unmet: Vec<_> = on_it.filter(|demand| python.matching(demand.wants).is_none()).collect();
+    let [Demand { by, .. }] = unmet[..] else { return finding };
+    match demands.get(&*by.name).and_then(|demands| conflict_of(python, &by.name, demands)) {
+        Some(conflict) if conflict.severity > Severity::Note => {
+            finding.caused_by_subject(conflict.id, conflict.subject)
+        }
+        _ => finding,
+    }
 }
 
 pub const CONFLICTING_PINS: Check = Check {
@@ -123,7 +139,8 @@ fn version_conflict(cx: &Context) -> Outcome {
     let python = cx.python()?;
     let demands = demands(python)?;
     let findings = demands.iter().filter_map(|(name, demands)| conflict_of(python, name, demands));
-    let findings = findings.map(|finding| under_real_faults(cx, finding));
+    let findings =
+        findings.map(|finding| under_stray_asker(python, &demands, under_real_faults(cx, finding)));
     judged(
         findings,
         format!("{} are within their declared ranges", count(demands.len(), "package")),
@@ -189,10 +206,6 @@ fn missing(cx: &Context) -> Outcome {
                 .any(|row| row.original == name && python.matching(&row.fork).is_some())
     };
     let all = demands(python)?;
-    let is_out_of_place = |name: &str| {
-        let conflict = all.get(name).and_then(|demands| conflict_of(python, name, demands));
-        conflict.is_some_and(|finding| finding.severity > Severity::Note)
-    };
     let mut absent = all.clone();
     absent.retain(|name, _| !supplied(name));
     let finding = |demands: &Vec<Demand>| {
@@ -200,12 +213,7 @@ fn missing(cx: &Context) -> Outcome {
         let message = format!("{} is not installed, but {}", wanted.name, demands[0].evidence());
         let fix = Fix::new(format!("install {}", wanted.name)).install([&wanted]);
         let finding = under_real_faults(cx, MISSING.page.warning(&wanted.name, message).fix(fix));
-        match &demands[..] {
-            [only] if is_out_of_place(&only.by.name) => {
-                finding.caused_by_subject(VERSION_CONFLICT.page.id, &only.by.name)
-            }
-            _ => finding,
-        }
+        under_stray_asker(python, &all, finding)
     };
     if absent.len() <= MOST_MISSING_APART {
         return judged(absent.values().map(finding), "every declared requirement is installed");

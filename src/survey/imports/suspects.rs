@@ -154,6 +154,12 @@ impl Court<'_, '_> {
         if let Some(proven) = self.proven_absent(&submodule) {
             return Some(proven);
         }
+        // A folder of type stubs is imported in place of an extension that is not there.
+        if module.code == Code::Namespace
+            && let Some(proven) = self.proven_absent(name)
+        {
+            return Some(proven);
+        }
         let excused = match &module.code {
             _ if own_statement || module.hooked && module.code == Code::Namespace => true,
             Code::Namespace => {

@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         a_patch_is_a_note_and_a_cut_file_an_error,
         a_zero_filled_module_is_unusable,
         an_extension_for_another_python_is_named,
+        a_folder_of_stubs_does_not_pass_for_the_extension,
         a_shadow_is_as_grave_as_what_it_breaks,
         an_editable_install_is_followed_through_its_hook,
         a_stale_dist_info_is_an_overlap_and_not_damage,
@@ -117,6 +118,16 @@ fn an_extension_for_another_python_is_named() -> Done {
         "error abi.wrong-python",
         &["built for Python 3.12, and this is Python 3.11"],
     );
+    Ok(())
+}
+
+fn a_folder_of_stubs_does_not_pass_for_the_extension() -> Done {
+    let env = with_sglang("from helper._core import Thing\n")?;
+    let files = ["__init__.py", "_core/__init__.pyi", "_core.cpython-312-x86_64-linux-gnu.so"];
+    let files = files.map(|name| format!("helper/{name}"));
+    env.install("helper 2.0", &files.each_ref().map(|name| (&**name, &b""[..])));
+    env.import_fails("sglang", "unknown location");
+    finds(&mut env.doctor(""), "error abi.wrong-python", &["built for Python 3.12"]);
     Ok(())
 }
 
