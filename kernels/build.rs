@@ -19,6 +19,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 /// Returns a Rust expression: the table of each level that was compiled.
 fn link_levels() -> Result<String, Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed=KT_REQUIRE_ALL_LEVELS");
+    let all_required = env::var_os("KT_REQUIRE_ALL_LEVELS").is_some();
     let mut tables = String::new();
     for (index, (name, ..)) in levels::LEVELS.into_iter().enumerate() {
         let symbol = format!("kt_kernels_{name}");
@@ -27,7 +29,7 @@ fn link_levels() -> Result<String, Box<dyn Error>> {
                 tables,
                 "{{ unsafe extern \"C\" {{ static {symbol}: Table; }} &raw const {symbol} }},"
             )?,
-            Err(error) if index == 0 => return Err(error.into()),
+            Err(error) if index == 0 || all_required => return Err(error.into()),
             Err(_) => println!(
                 "cargo::warning=the C compiler cannot make the {name} kernels; kt is built without them"
             ),
@@ -43,6 +45,10 @@ fn compile(level: usize, symbol: &str) -> Result<(), cc::Error> {
     // An older compiler warns about each pragma that it does not know.
     build.warnings(false).cargo_warnings(level == 0);
     build.flags(levels::flags(level)).define("kt_kernels", symbol);
+    // zig's Clang does not turn on 512-bit registers along with AVX-512.
+    if levels::flags(level).contains(&"-mavx512f") {
+        build.flag_if_supported("-mevex512");
+    }
     build.file(Path::new("kernels").join(levels::UNIT));
     build.try_compile(symbol)
 }

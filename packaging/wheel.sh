@@ -7,5 +7,7 @@ set -euo pipefail
 checkout=$(realpath "$(dirname "$0")/..")
 out=$(realpath --canonicalize-missing "${1:-$checkout/dist}")
 cd "$checkout"
+# A wheel goes to every kind of CPU, so it must not lose a level unnoticed.
+export KT_REQUIRE_ALL_LEVELS=1
 uv tool run --from maturin==1.16.0 --with ziglang==0.15.2 \
     maturin build --release --zig --compatibility manylinux_2_28 --out "$out"
