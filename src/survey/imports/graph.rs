@@ -59,8 +59,7 @@ pub struct Graph<'a> {
     /// Whether import hooks may lead to source that is worth following. Asking them costs a process.
     editable: bool,
     component: &'static str,
-    /// The extension modules reached, each with the component that came to it first.
-    pub extensions: Vec<(&'static str, PathBuf)>,
+    extensions: Vec<PathBuf>,
     /// Top-level packages that add to `sys.path` while they are imported.
     pub path_extenders: HashSet<String>,
     pub suspects: Vec<Suspect>,
@@ -97,7 +96,8 @@ impl<'a> Graph<'a> {
         self.find(name).filter(|module| module.code != Code::Namespace)
     }
 
-    pub fn walk(&mut self, component: &'static Component) {
+    /// Returns the extension modules that no earlier component reached.
+    pub fn walk(&mut self, component: &'static Component) -> Vec<PathBuf> {
         self.component = &component.module;
         for name in component.entry_points().chain(component.lazily.iter().cloned()) {
             self.reach(&name, None);
@@ -109,6 +109,7 @@ impl<'a> Graph<'a> {
                 }
             }
         }
+        std::mem::take(&mut self.extensions)
     }
 
     pub fn find(&mut self, name: &str) -> Option<Rc<Module>> {
@@ -174,7 +175,7 @@ impl<'a> Graph<'a> {
 
     fn follow(&mut self, name: &Rc<str>, module: &Module, outline: Result<Outline, String>) {
         if let Code::Extension(file) = &module.code {
-            self.extensions.push((self.component, file.clone()));
+            self.extensions.push(file.clone());
         }
         let outline = match outline {
             Ok(outline) => outline,

@@ -67,6 +67,8 @@ pub fn survey(request: &Request, snapshot: &Snapshot) -> Fact<Imports> {
         let modules = entry_points(&graph);
         imports.deep = deep::survey(python, &snapshot.vars, &search_path, &modules, room).into();
     }
+    // Freeing its many small strings would take a twentieth of the doctor's time.
+    std::mem::forget(graph);
     Fact::Present(imports)
 }
 
@@ -96,20 +98,19 @@ fn read_files(python: &Python, snapshot: &Snapshot, graph: &mut Graph, deep: boo
         });
         let payload =
             threads.spawn(|| Some(manifest.as_ref()?.survey(search_path, &lazy_records, vars)));
-        installed.iter().for_each(|component| graph.walk(component));
+        let (reached, batches) = std::sync::mpsc::channel();
+        let native = threads.spawn(|| {
+            let (folders, manifest, records) = (&folders, manifest.as_ref(), &*lazy_records);
+            native::Plan { python, snapshot, search_path, folders, manifest, records }
+                .survey(batches)
+        });
+        for component in &IMPORTS.components {
+            let is_installed = installed.iter().any(|other| other.module == component.module);
+            // The loader stops listening where it cannot model the interpreter.
+            let _ = reached.send(if is_installed { graph.walk(component) } else { Vec::new() });
+        }
 
         let records: &Records = &lazy_records;
-        let extensions = std::mem::take(&mut graph.extensions);
-        let plan = native::Plan {
-            python,
-            snapshot,
-            search_path,
-            folders: &folders,
-            manifest: manifest.as_ref(),
-            records,
-        };
-        let native = threads.spawn(move || plan.survey(&extensions));
-
         let mut modules = graph.top_levels();
         modules.extend(IMPORTS.components.iter().map(|component| component.module.clone()));
         modules

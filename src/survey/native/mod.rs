@@ -71,8 +71,12 @@ struct Root<'a> {
 }
 
 impl Plan<'_> {
-    /// `extensions` are those of the import graph, each with the component that reaches it.
-    pub fn survey(&self, extensions: &[(&str, PathBuf)]) -> Result<Native, String> {
+    /// `batches` has, for each of the table's components in turn, the extensions that its imports
+    /// reach first. They may still be on their way.
+    pub fn survey(
+        &self,
+        batches: impl IntoIterator<Item = Vec<PathBuf>>,
+    ) -> Result<Native, String> {
         // The interpreter has run, so a fault here means that its loader is not the one modelled.
         let process = Process::start(&self.python.program(), Search::new(&self.snapshot.vars))
             .map_err(|fault| {
@@ -88,19 +92,17 @@ impl Plan<'_> {
         {
             run.open_aside(Root { component: "kt_kernel", path: &path, build: None });
         }
-        run.open_torch(extensions);
-        run.open_sgl_kernel();
-        for component in &IMPORTS.components {
+        for (component, imported) in IMPORTS.components.iter().zip(batches) {
+            if component.module == "torch" {
+                run.open_torch(&imported);
+                run.open_sgl_kernel();
+            }
             let folder = self.folders.get(&*component.module);
             let by_path = component
                 .libraries
                 .iter()
                 .filter_map(|name| Some(folder?.join(name)))
                 .filter(|path| path.exists());
-            let imported = extensions
-                .iter()
-                .filter(|(reacher, _)| *reacher == component.module)
-                .map(|(_, path)| path.clone());
             for path in by_path.chain(imported) {
                 run.open(Root { component: &component.module, path: &path, build: None });
             }
@@ -126,14 +128,14 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn open_torch(&mut self, extensions: &[(&str, PathBuf)]) {
+    fn open_torch(&mut self, extensions: &[PathBuf]) {
         let Some(folder) = self.plan.folders.get("torch") else {
             self.torch_broken = true;
             return;
         };
         let (preloads, faults) = torch::preload(&mut self.process, folder, self.plan.search_path);
         self.record(Root { component: "torch", path: &preloads, build: None }, faults);
-        if let Some((_, path)) = extensions.iter().find(|(_, path)| path.parent() == Some(folder)) {
+        if let Some(path) = extensions.iter().find(|path| path.parent() == Some(folder)) {
             let faults = self.process.open(path);
             self.record(Root { component: "torch", path, build: None }, faults);
         }
