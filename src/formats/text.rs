@@ -33,6 +33,11 @@ pub fn read(path: impl AsRef<Path>, limit: u64) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The contents of each pair of quotes, in Python source that has no escapes.
+pub fn quoted(source: &str) -> impl Iterator<Item = &str> {
+    source.split(['"', '\'']).skip(1).step_by(2)
+}
+
 /// Paths travel through JSON, so a byte that is not UTF-8 is held as this private-use
 /// character plus the byte. probes/interpreter.py does the same.
 const RAW_BYTE: u32 = 0x10_ff00;

@@ -91,7 +91,7 @@ fn refusal(case: &Case, gate: &Gate) -> Option<Finding> {
     // If the checker is itself the stray one, it is what moves.
     let stray = file.package.as_ref().and_then(|package| case.unmet(package));
     // So it is if what it accepts suits nobody else.
-    let newer = || Some(Dependency::from(case.owner(file)?.pin().replace("==", ">")));
+    let newer = || case.owner(file).map(|owner| format!("{}>{}", owner.name, owner.version).into());
     let agreed = || case.wanted(&demands.name)?.and(demands).or_else(newer);
     let fix = match stray.or_else(agreed).unwrap_or_else(|| demands.clone()) {
         cache if cache.name == "flashinfer-jit-cache" => {

@@ -27,11 +27,13 @@ pub const OVERWRITTEN: Check = Check {
 
 fn run(cx: &Context) -> Outcome {
     // Which of NVIDIA's wheels should stay is open while torch itself is to be replaced.
-    let under_torch = |finding: Finding| match native::explains(cx, "torch") {
-        Some((id, subject)) if finding.subject == "nvidia" => {
-            finding.caused_by_subject(id, subject)
+    let under_torch = |finding: Finding| {
+        if finding.subject == "nvidia"
+            && let Some((id, subject)) = native::explains(cx, "torch")
+        {
+            return finding.caused_by_subject(id, subject);
         }
-        _ => finding,
+        finding
     };
     judged(
         findings(&Case::new(cx)?).into_iter().map(under_torch),

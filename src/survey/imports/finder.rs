@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::suspects::read_text;
 use crate::process;
 use crate::survey::Vars;
 use crate::survey::python::Python;
@@ -52,8 +53,8 @@ impl Module {
             Code::Extension(file) => {
                 let source = file.with_file_name(file.file_prefix()?).with_extension("py");
                 // setuptools' stubs have the same place, and only load the extension.
-                let text = std::fs::read_to_string(&source).ok()?;
-                (!text.contains("__bootstrap__")).then_some(source)
+                let text = read_text(&source);
+                (!text.is_empty() && !text.contains("__bootstrap__")).then_some(source)
             }
             _ => self.file().map(Into::into),
         }

@@ -8,6 +8,7 @@ use super::source;
 use super::suspects::read_text;
 use crate::arch::CudaVersion;
 use crate::formats::dist_info::normalise;
+use crate::formats::text::quoted;
 use crate::survey::integrity::{InstalledFile, Records};
 use crate::survey::python::Dependency;
 
@@ -146,10 +147,6 @@ fn sglang(text: &str) -> Vec<(String, When)> {
         })?
     };
     text.match_indices("assert_pkg_version(").filter_map(demand).collect()
-}
-
-fn quoted(text: &str) -> impl Iterator<Item = &str> {
-    text.split(['"', '\'']).skip(1).step_by(2)
 }
 
 #[cfg(test)]

@@ -111,11 +111,11 @@ fn read_files(python: &Python, snapshot: &Snapshot, graph: &mut Graph, deep: boo
         }
 
         let records: &Records = &lazy_records;
-        let mut modules = graph.top_levels();
+        let imported = graph.top_levels();
+        let mut modules = imported.clone();
         modules.extend(IMPORTS.components.iter().map(|component| component.module.clone()));
         modules
             .extend(IMPORTS.forks.iter().map(|fork| fork.module.clone()).chain(["nvidia".into()]));
-        let imported = graph.top_levels();
         let numpy_gates = threads.spawn(move || numpy::gates(records, &imported));
         let files = threads.spawn(move || {
             let overlaps = integrity::overlaps(records, &modules);

@@ -6,6 +6,7 @@ use pep440_rs::Version;
 
 use super::graph::Graph;
 use super::suspects::read_text;
+use crate::formats::text::quoted;
 use crate::knowledge::imports::IMPORTS;
 
 /// Each `x` whose `is_x_available()` is known to hold.
@@ -27,5 +28,5 @@ pub fn available(graph: &mut Graph) -> HashSet<String> {
 /// The version below which transformers takes the package to be absent.
 fn least_version(source: &str, name: &str) -> Option<Version> {
     let (_, rest) = source.split_once(&format!("\n{}_MIN_VERSION = ", name.to_uppercase()))?;
-    rest.split(['"', '\'']).nth(1)?.parse().ok()
+    quoted(rest).next()?.parse().ok()
 }

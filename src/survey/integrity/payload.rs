@@ -64,7 +64,7 @@ impl Manifest {
             let end =
                 if value.starts_with(['(', '[', '{']) { &[')', ']', '}'][..] } else { &['\n'] };
             let value = value.split(end).next().unwrap_or("");
-            value.split(['\'', '"']).skip(1).step_by(2).map(String::from).collect::<Vec<_>>()
+            text::quoted(value).map(String::from).collect::<Vec<_>>()
         };
         let room = Regex::new(r"\.free < ([0-9_]+)").ok()?.captures(&runtime);
         Some(Self {

@@ -38,5 +38,5 @@ fn assigned<'a>(source: &'a str, name: &str) -> Option<&'a str> {
     let assignments = source.lines().filter_map(|line| line.split_once('='));
     let mut values =
         assignments.filter(|(target, _)| target.split(':').next().map(str::trim) == Some(name));
-    values.next()?.1.split(['\'', '"']).nth(1)
+    text::quoted(values.next()?.1).next()
 }
